@@ -1,0 +1,77 @@
+# Every setting's default. An experiment, params.yaml and the command line override these, in
+# that order. docs/settings.md has the longer story.
+defaults:
+  - _self_
+  - model: mlp
+  - experiment: null
+  - override hydra/launcher: stacked
+  - override hydra/sweeper: grid
+  - override hydra/job_logging: none
+  - override hydra/hydra_logging: none
+
+seed: 0                  # initial weights, batch order and dropout; not the split
+
+data:
+  path: data/seattle.csv
+  target: actual
+  weight: null           # a column of sample weights
+  drop: []               # columns to leave out
+  roles: {}              # column: number, category or date
+  missing: []            # further spellings of "missing", such as -200
+  # null: read off the file.
+  day_first: null
+  decimal: null
+  encoding: null
+  separator: null
+  header: null
+  columns: []            # names for a file without a header
+  sheet: null            # for a workbook with several
+
+split:
+  by: auto               # time if there is a date, else random; or random, time, group, none
+  column: null           # the date or the group
+  test_size: 0.2
+  folds: 5
+  seed: 0
+
+features:
+  scaling: robust        # robust, standard, quantile or none
+  log_target: false
+  missing_flags: true
+  one_hot_levels: 32     # for each category; a larger one also gets its levels' mean target
+  calendar: true         # time of day, weekday and season
+  holidays: null         # a country or region, such as DE or US-WA
+  lags: []               # [1, 2, mean_7] of the target, or {column: [1, 2]}
+  lag_groups: []         # columns that tell one series from another
+  horizon: 1             # lags use only values at least this many steps old
+
+# What all models share. The rest is in model/.
+model:
+  loss: mse              # mse, absolute, huber or quantile
+  huber_delta: 1.0       # in standard deviations of the target, if that is scaled
+  quantile: 0.5
+  scale_target: true
+  epochs: null           # null: as many steps as suit the table,
+  effort: 1.0            # times this
+  batch_size: null       # null: grows with the table; or a number, or full
+  shuffle: true
+  patience: null         # stop after this many checks without a better validation loss
+
+intervals:
+  level: 0.9
+
+trainer:                 # Lightning's Trainer; max_time, profiler and the like can be added
+  accelerator: auto      # auto takes a GPU when the job is large enough to gain
+  devices: 1
+  precision: auto        # auto takes bfloat16 where the hardware has it; or 32, bf16
+  checkpoint_seconds: 30 # an interrupted training resumes from its last checkpoint
+
+tracking:
+  experiment: tabfit     # MLflow's experiment
+
+hydra:
+  output_subdir: null
+  job:
+    chdir: false
+  sweep:
+    dir: .tabfit/hydra/${now:%Y-%m-%d_%H-%M-%S}

@@ -1,0 +1,13 @@
+# Ridge regression.
+kind: linear
+optimizer: newton        # goes straight to the optimum; or sgd, adam, adamw
+weight_decay: null       # the ridge penalty; null: chosen by validation
+
+# For the gradient optimizers only.
+lr: 0.03
+schedule: linear         # constant, linear or cosine
+warmup: 0.0
+checks: 20               # how often the losses are measured
+restore_best: false
+init: zeros              # zeros, uniform, normal or he
+bias_init: zeros

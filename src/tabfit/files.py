@@ -1,0 +1,40 @@
+"""Writing files so that a crash never leaves a part that passes for the whole."""
+
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+
+@contextmanager
+def replacing(target: Path) -> Iterator[Path]:
+    """Yield a path to write a file or folder at. It becomes `target` only on success."""
+    target.parent.mkdir(parents=True, exist_ok=True)
+    draft = target.with_name(f".{target.name}.{os.getpid()}.draft")
+    try:
+        yield draft
+        if draft.is_dir() and target.exists():
+            # No portable call swaps two folders; `finished` covers the instant between renames.
+            _remove(_previous(target))
+            target.rename(_previous(target))
+        draft.replace(target)
+        _remove(_previous(target))
+    finally:
+        _remove(draft)
+
+
+def finished(folder: Path) -> Path:
+    """The last whole version of a folder that is written with `replacing`."""
+    return _previous(folder) if not folder.exists() and _previous(folder).exists() else folder
+
+
+def _previous(target: Path) -> Path:
+    return target.with_name(f".{target.name}.previous")
+
+
+def _remove(path: Path) -> None:
+    if path.is_dir():
+        shutil.rmtree(path)
+    else:
+        path.unlink(missing_ok=True)

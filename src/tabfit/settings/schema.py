@@ -1,0 +1,165 @@
+"""The type and range of each setting. Their defaults and meanings are in conf/."""
+
+from collections.abc import Iterator, Mapping
+from typing import Annotated, Any, Literal, TypeVar
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+
+from tabfit.errors import TabfitError
+
+
+class Record(BaseModel):
+    """Checked data that is stored as JSON."""
+
+    model_config = ConfigDict(
+        extra="forbid", coerce_numbers_to_str=True, defer_build=True, ser_json_inf_nan="constants"
+    )
+
+
+RecordType = TypeVar("RecordType", bound=Record)
+
+
+def _as_list(value: Any) -> Any:
+    return value if isinstance(value, list | tuple | dict) else [] if value is None else [value]
+
+
+OneOrMany = BeforeValidator(_as_list)
+Names = Annotated[list[str], OneOrMany]
+Count = Annotated[int, Field(ge=1)]
+Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
+NonNegative = Annotated[float, Field(ge=0, allow_inf_nan=False)]
+Share = Annotated[float, Field(ge=0, lt=1)]
+Level = Annotated[float, Field(gt=0, lt=1)]
+Seed = Annotated[int, Field(ge=0)]
+Lags = Annotated[list[Annotated[str, Field(pattern=r"^(mean_)?[1-9]\d{0,5}$")]], OneOrMany]
+Init = Literal["uniform", "normal", "he", "zeros"]
+
+
+class ReadingSettings(Record):
+    """How a file was saved. Whatever is left open is read off the file."""
+
+    encoding: str | None = None
+    separator: Annotated[str, Field(min_length=1, max_length=1)] | None = None
+    decimal: Literal[".", ","] | None = None
+    day_first: bool | None = None
+    header: bool | None = None
+    columns: Names = Field(default_factory=list)
+    sheet: str | None = None
+    missing: Names = Field(default_factory=list)
+
+
+class DataSettings(ReadingSettings):
+    path: str
+    target: str | None
+    weight: str | None
+    drop: Names
+    roles: dict[str, Literal["number", "category", "date"]]
+
+
+class SplitSettings(Record):
+    by: Literal["auto", "random", "time", "group", "none"]
+    column: str | None
+    test_size: Share
+    folds: Annotated[int, Field(ge=2, le=50)]
+    seed: Seed
+
+
+class FeatureSettings(Record):
+    scaling: Literal["robust", "standard", "quantile", "none"]
+    log_target: bool
+    missing_flags: bool
+    one_hot_levels: Count
+    calendar: bool
+    holidays: str | None
+    lags: Annotated[dict[str, Lags] | Lags, OneOrMany]
+    lag_groups: Names
+    horizon: Count
+
+
+class ModelSettings(Record):
+    name: str
+    loss: Literal["mse", "absolute", "huber", "quantile"]
+    huber_delta: Positive
+    quantile: Level
+    scale_target: bool
+    optimizer: str
+    lr: Positive
+    weight_decay: NonNegative | None
+    schedule: Literal["constant", "linear", "cosine"]
+    warmup: Share
+    epochs: Count | None
+    effort: Positive
+    batch_size: Count | Literal["full"] | None
+    shuffle: bool
+    checks: Count
+    patience: Count | None
+    restore_best: bool
+    init: Init
+    bias_init: Init
+
+
+class LinearSettings(ModelSettings):
+    kind: Literal["linear"]
+    optimizer: Literal["newton", "sgd", "adam", "adamw"]
+
+
+class MlpSettings(ModelSettings):
+    kind: Literal["mlp"]
+    optimizer: Literal["muon", "sgd", "adam", "adamw"]
+    layers: Annotated[list[Count], OneOrMany, Field(min_length=1)]
+    activation: Literal["silu", "relu", "gelu", "tanh", "sigmoid"]
+    dropout: Share
+    sines: Annotated[int, Field(ge=0)]
+
+
+class IntervalSettings(Record):
+    level: Level
+
+
+class TrackingSettings(Record):
+    experiment: str
+
+
+class Settings(Record):
+    experiment: str | None
+    seed: Seed
+    data: DataSettings
+    split: SplitSettings
+    features: FeatureSettings
+    model: Annotated[LinearSettings | MlpSettings, Field(discriminator="kind")]
+    intervals: IntervalSettings
+    trainer: dict[str, Any]
+    tracking: TrackingSettings
+
+    def flat(self) -> dict[str, Any]:
+        """Every setting by its one spelling, such as `model.lr`."""
+        return dict(flatten(self.model_dump()))
+
+
+# Settings whose keys are the user's column names.
+BY_COLUMN = ("data.roles", "features.lags")
+
+
+def flatten(tree: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for name, value in tree.items():
+        key = f"{prefix}{name}"
+        if isinstance(value, Mapping) and key not in BY_COLUMN:
+            yield from flatten(value, f"{key}.")
+        else:
+            yield key, value
+
+
+def validated(kind: type[RecordType], tree: Mapping[str, Any], prefix: str = "") -> RecordType:
+    try:
+        return kind.model_validate(tree)
+    except ValidationError as error:
+        problem = error.errors()[0]
+        path = [str(part) for part in problem["loc"] if part not in ("linear", "mlp")]
+        key = prefix + ".".join(path[:2])
+        if key == "features.lags":
+            raise TabfitError(
+                "features.lags takes steps and windows, such as [1, 2, mean_7] for the target "
+                "or {price: [1, 7]} for any column."
+            ) from None
+        reason = problem["msg"].replace("Input should", "it should")
+        raise TabfitError(f"{key} cannot be {problem['input']!r}: {reason}.") from None
