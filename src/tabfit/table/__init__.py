@@ -1,0 +1,1 @@
+"""A file or DataFrame becomes a typed table, with a role for each column and a split."""

@@ -1,0 +1,167 @@
+"""CSV, TSV and their relatives."""
+
+import csv
+import io
+import re
+from collections import Counter
+from collections.abc import Callable, Collection, Iterator
+from contextlib import suppress
+from itertools import islice
+from typing import IO
+
+import charset_normalizer
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+
+from tabfit.errors import TabfitError
+from tabfit.settings.schema import ReadingSettings
+from tabfit.table.layout import HEAD_ROWS, Row, find_layout
+from tabfit.table.limits import MAX_CELL_CHARACTERS
+from tabfit.table.source import Sheet
+from tabfit.table.text import holds, name_key
+
+Opener = Callable[[], IO[bytes]]
+
+# On a tie the earlier wins: commas and spaces are also found inside values.
+SEPARATORS = "\t;|,"
+ONE_COLUMN = "\x1f"
+BLOCK_BYTES = 1 << 24
+MAX_LINE_CHARACTERS = 16 * MAX_CELL_CHARACTERS
+
+
+def open_text(open_bytes: Opener, encoding: str | None, name: str) -> Callable[[], IO[str]]:
+    encoding = encoding or _encoding(open_bytes, name)
+    encoding = "utf-8-sig" if name_key(encoding) in ("utf8", "utf-8") else encoding
+    try:
+        "".encode(encoding)
+    except LookupError:
+        raise TabfitError(f"data.encoding: there is no encoding {encoding!r}.") from None
+    return lambda: io.TextIOWrapper(open_bytes(), encoding, newline="")
+
+
+def _encoding(open_bytes: Opener, name: str) -> str:
+    with open_bytes() as file:
+        sample = block = file.read(1 << 16)
+        while block and block.isascii() and b"\0" not in sample:  # ASCII tells nothing.
+            block = file.read(1 << 16)
+        while block[-1:] >= b"\x80" and len(block) < 1 << 20 and (pair := file.read(2)):
+            block += pair  # End between two characters.
+    best = charset_normalizer.from_bytes(
+        block or sample, cp_isolation=["utf_8", "utf_16", "utf_16_le", "cp1252"], threshold=1.0
+    ).best()
+    if best is None:
+        raise TabfitError(f"{name} is not UTF-8, UTF-16 or Windows-1252 text. Set data.encoding.")
+    return best.encoding
+
+
+class DelimitedFile(Sheet):
+    separator: str
+
+    def __init__(
+        self, name: str, open_bytes: Opener, reading: ReadingSettings, expected: Collection[str]
+    ) -> None:
+        super().__init__(name)
+        csv.field_size_limit(MAX_CELL_CHARACTERS)
+        self._open_bytes = open_bytes
+        self._open_text = open_text(open_bytes, reading.encoding, name)
+        lines = list(islice(self._lines(), HEAD_ROWS))
+        declared = re.match(r'"?sep=(.)', lines[0]) if lines else None
+        self._declares_separator = bool(declared)
+        self.separator = reading.separator or (
+            declared[1] if declared else _find_separator(lines, expected)
+        )
+        self._head = list(islice(self.rows(), HEAD_ROWS))
+        self.adopt(find_layout([row for _, row in self._head], reading, expected, name), self._head)
+
+    def _lines(self) -> Iterator[str]:
+        with self._open_text() as text:
+            try:
+                while line := text.readline(MAX_LINE_CHARACTERS):
+                    yield line
+            except UnicodeError:
+                raise TabfitError(
+                    f"{self.name} is not {text.encoding} text throughout. Set data.encoding."  # type: ignore[attr-defined]
+                ) from None
+
+    def rows(self) -> Iterator[tuple[int, Row]]:
+        lines = self._lines()
+        if self.separator == " ":
+            lines = (line.strip() for line in lines)
+        reader = csv.reader(lines, delimiter=self.separator, skipinitialspace=True, strict=True)
+        number = 1
+        try:
+            for row in reader:
+                yield number, [] if number == 1 and self._declares_separator else row
+                number = reader.line_num + 1
+        except csv.Error as error:
+            problem = "a quote that is not closed where its cell ends"
+            if "limit" in str(error):
+                problem = f"a cell of over {MAX_CELL_CHARACTERS:,} characters, tabfit's limit"
+            raise TabfitError(f"{self.name}, line {number} has {problem}.") from None
+
+    def tables(self, skip: int = 0) -> Iterator[pa.Table]:
+        """Arrow reads while the rows are plain; the csv module takes over where they are not."""
+        if len(self._head) == HEAD_ROWS and self.separator != " ":
+            with suppress(pa.ArrowInvalid, UnicodeError):
+                for table in self._plain_tables():
+                    skip += len(table)
+                    yield table
+                return
+        yield from super().tables(skip)
+
+    def _plain_tables(self) -> Iterator[pa.Table]:
+        width = max(len(self.columns), len(self._head[-1][1]))
+        names = [str(number) for number in range(width)]
+        with self._open_text() as text, self._open_bytes() as file:
+            encoding = text.encoding.replace("utf-8-sig", "utf8")  # type: ignore[attr-defined]
+            reader = pyarrow.csv.open_csv(
+                file,
+                pyarrow.csv.ReadOptions(
+                    column_names=names,
+                    skip_rows=self._head[self.first_row][0] - 1,
+                    encoding=encoding,
+                    block_size=BLOCK_BYTES,
+                ),
+                pyarrow.csv.ParseOptions(delimiter=self.separator),
+                pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
+            )
+            for batch in reader:
+                columns, surplus = batch.columns[: len(self.columns)], batch.columns[len(self.columns) :]
+                if not all(map(_is_plain, columns)) or any(map(_longest, surplus)):
+                    raise pa.ArrowInvalid("left to the csv module")
+                yield pa.table(columns, names=self.columns)
+
+
+def _longest(cells: pa.StringArray) -> int:
+    return pc.max(pc.binary_length(cells)).as_py() or 0
+
+
+def _is_plain(cells: pa.StringArray) -> bool:
+    """Arrow is lax about quotes: a stray one would swallow rows, or stay in a padded cell."""
+    if holds(cells, b"\n", b"\r") or _longest(cells) > MAX_CELL_CHARACTERS:
+        return False
+    return not (holds(cells, b'"') and holds(cells, b' "'))
+
+
+def _find_separator(lines: list[str], expected: Collection[str]) -> str:
+    keys = {name_key(name) for name in expected}
+    if len(keys) == 1 and any(name_key(line.strip('"\r\n')) in keys for line in lines):
+        return ONE_COLUMN
+
+    def merit(separator: str) -> tuple[int, int]:
+        texts = [line.strip("\r\n") for line in lines if line.strip()]
+        texts = [text.strip() for text in texts] if separator == " " else texts
+        try:
+            rows = list(csv.reader(texts, delimiter=separator, skipinitialspace=True))
+        except csv.Error:
+            return 0, 0
+        widths = Counter(len(row) for row in rows if len(row) > 1)
+        split = sum(widths.values())
+        return (split, max(widths.values())) if split > len(rows) / 3 else (0, 0)
+
+    # Splitting every row, the header too, counts for more than splitting them evenly.
+    best = max(SEPARATORS, key=lambda separator: sum(merit(separator)))
+    if any(merit(best)):
+        return best
+    return " " if merit(" ")[1] >= len(lines) - 1 > 0 else ","

@@ -1,0 +1,202 @@
+"""Opening any supported input as a source of cells."""
+
+import bz2
+import gzip
+import json
+import lzma
+import zipfile
+import zlib
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from functools import partial
+from itertools import islice
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet
+
+from tabfit.errors import TabfitError, suggestion
+from tabfit.settings.schema import ReadingSettings
+from tabfit.table.delimited import DelimitedFile, Opener, open_text
+from tabfit.table.layout import HEAD_ROWS, Row, check_unique, find_layout
+from tabfit.table.limits import MAX_COLUMNS, batch_rows, check_limit
+from tabfit.table.source import Cells, Sheet, Source
+from tabfit.table.text import as_text, find_name, tidy
+
+
+def _open_zip(path: Path) -> IO[bytes]:
+    with zipfile.ZipFile(path) as archive:
+        names = [name for name in archive.namelist() if name[-1] != "/" and "__MACOSX" not in name]
+        if len(names) != 1:
+            raise TabfitError(f"{path} holds {len(names)} files. Unpack the one with the table.")
+        return archive.open(names[0])
+
+
+DECOMPRESSORS: dict[str, Callable[[Path], Any]] = {
+    ".gz": gzip.open,
+    ".bz2": bz2.open,
+    ".xz": lzma.open,
+    ".zip": _open_zip,
+    ".zst": partial(pa.input_stream, compression="zstd"),
+}
+DAMAGE = (EOFError, gzip.BadGzipFile, lzma.LZMAError, zipfile.BadZipFile, zlib.error)
+
+
+def open_file(path: Path, reading: ReadingSettings, expected: Collection[str] = ()) -> Source:
+    if not path.is_file():
+        raise TabfitError(f"There is no file {str(path)!r}.")
+    name, suffix = str(path), path.suffix.lower()
+    open_bytes: Opener = partial(path.open, "rb")
+    if suffix in DECOMPRESSORS:
+        open_bytes, suffix = partial(DECOMPRESSORS[suffix], path), Path(path.stem).suffix.lower()
+    with naming_damage(name):
+        if suffix in (".parquet", ".pq"):
+            return ParquetFile(path)
+        if suffix in (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"):
+            return Workbook(path, reading, expected)
+        if suffix in (".jsonl", ".ndjson"):
+            return Records(name, partial(_json_lines, open_text(open_bytes, reading.encoding, name), name))
+        return DelimitedFile(name, open_bytes, reading, expected)
+
+
+@contextmanager
+def naming_damage(name: str) -> Iterator[None]:
+    try:
+        yield
+    except (*DAMAGE, pa.ArrowInvalid, UnicodeError) as error:
+        raise TabfitError(f"{name} is damaged, or not what its name says: {error}") from None
+
+
+def _checked_names(names: Iterable[object], where: str) -> list[str]:
+    tidied = [tidy(str(name)) for name in names]
+    check_limit("columns", len(tidied), MAX_COLUMNS, where)
+    check_unique(tidied, where)
+    return tidied
+
+
+def _as_texts(values: Iterable[object]) -> pa.StringArray:
+    return pa.array([as_text(value) for value in values], pa.string())
+
+
+def _simplified(cells: pa.Array) -> pa.Array:
+    """Only text, numbers and timestamps go on from here."""
+    kind = cells.type
+    if pa.types.is_dictionary(kind):
+        return _simplified(cells.dictionary_decode())
+    if pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_timestamp(kind):
+        return cells
+    if pa.types.is_date(kind):
+        return cells.cast(pa.timestamp("s"))
+    if pa.types.is_decimal(kind):
+        return cells.cast(pa.float64())
+    if pa.types.is_duration(kind):
+        return pa.array(cells.to_numpy(zero_copy_only=False) / np.timedelta64(1, "s"))
+    with suppress(pa.ArrowException):
+        return cells.cast(pa.string())
+    return _as_texts(cells.to_pylist())
+
+
+class Frame(Source):
+    def __init__(self, frame: pd.DataFrame) -> None:
+        super().__init__("The table")
+        self._frame = frame
+        self.columns = _checked_names(frame.columns.tolist(), self.name)
+
+    @property
+    def declared_categories(self) -> frozenset[str]:  # type: ignore[override]
+        kinds = zip(self.columns, self._frame.dtypes, strict=True)
+        return frozenset(name for name, kind in kinds if isinstance(kind, pd.CategoricalDtype))
+
+    def batches(self) -> Iterator[Cells]:
+        size = batch_rows(len(self.columns))
+        for start in range(0, len(self._frame), size):
+            part = self._frame if len(self._frame) <= size else self._frame[start : start + size]
+            arrays = (self._array(series) for _, series in part.items())
+            yield dict(zip(self.columns, arrays, strict=True))
+
+    @staticmethod
+    def _array(series: pd.Series) -> pa.Array:
+        values = series.values
+        if isinstance(values, np.ndarray) and values.dtype.kind in "fiu":
+            return pa.array(values)
+        with suppress(pa.ArrowException, OverflowError):
+            if not isinstance(series.dtype, pd.PeriodDtype):
+                cells = pa.array(series.array, from_pandas=True)
+                return _simplified(cells.combine_chunks() if hasattr(cells, "chunks") else cells)
+        return _as_texts(series.astype(object).where(series.notna(), None))
+
+
+class ParquetFile(Source):
+    def __init__(self, path: Path) -> None:
+        super().__init__(str(path))
+        self._path = path
+        schema = pyarrow.parquet.read_schema(path)
+        self._stored = [name for name in schema.names if not name.startswith("__index_level_")]
+        self.columns = _checked_names(self._stored, self.name)
+
+    def batches(self) -> Iterator[Cells]:
+        with pyarrow.parquet.ParquetFile(self._path) as file:
+            for batch in file.iter_batches(batch_rows(len(self.columns)), columns=self._stored):
+                yield dict(zip(self.columns, map(_simplified, batch.columns), strict=True))
+
+
+class Records(Source):
+    """One JSON object a row. A key that a row lacks is a missing cell."""
+
+    def __init__(self, name: str, records: Callable[[], Iterable[Mapping[str, object]]]) -> None:
+        super().__init__(name)
+        self._records = records
+        self._keys = list({key: None for record in records() for key in record})
+        self.columns = _checked_names(self._keys, name)
+
+    def batches(self) -> Iterator[Cells]:
+        records = iter(self._records())
+        while batch := list(islice(records, batch_rows(len(self.columns)) // 4 + 1)):
+            arrays = (_as_texts(record.get(key) for record in batch) for key in self._keys)
+            yield dict(zip(self.columns, arrays, strict=True))
+
+
+def _json_lines(open_lines: Callable[[], IO[str]], name: str) -> Iterator[Mapping[str, object]]:
+    with open_lines() as lines:
+        for number, line in enumerate(lines, start=1):
+            if line.strip():
+                try:
+                    record = json.loads(line)
+                except (ValueError, RecursionError):
+                    record = None
+                if not isinstance(record, dict):
+                    raise TabfitError(f"{name}, line {number} is not a JSON object.")
+                yield record
+
+
+class Workbook(Sheet):
+    place = "row"
+
+    def __init__(self, path: Path, reading: ReadingSettings, expected: Collection[str]) -> None:
+        from python_calamine import CalamineError, CalamineWorkbook
+
+        super().__init__(str(path))
+        try:
+            with CalamineWorkbook.from_path(path) as book:
+                sheets = {name: book.get_sheet_by_name(name) for name in book.sheet_names}
+        except CalamineError as error:
+            raise TabfitError(f"{path} is damaged, or not a workbook: {error}") from None
+        filled = [name for name, sheet in sheets.items() if sheet.height] or list(sheets)
+        chosen = find_name(reading.sheet, list(sheets)) if reading.sheet else None
+        if chosen is None and (reading.sheet or len(filled) > 1):
+            raise TabfitError(
+                f"Choose a sheet of {path} with data.sheet. {suggestion(reading.sheet or '', filled)}"
+            )
+        self._sheet = sheets[chosen or filled[0]]
+        head = list(islice(self.rows(), HEAD_ROWS))
+        self.adopt(find_layout([row for _, row in head], reading, expected, self.name), head)
+
+    def rows(self) -> Iterator[tuple[int, Row]]:
+        if self._sheet.start:
+            margin = self._sheet.start[1]
+            cells: Sequence[Sequence[object]] = self._sheet.to_python(skip_empty_area=False)
+            for number, row in enumerate(cells, start=1):
+                yield number, [as_text(cell) for cell in row[margin:]]

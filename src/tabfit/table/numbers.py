@@ -1,0 +1,119 @@
+"""Numbers as people write them: decimal commas, thousands marks, currencies, units."""
+
+import math
+import re
+from collections.abc import Callable, Collection
+from contextlib import suppress
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tabfit.table.text import MISSING_VALUES, CellError, fold, holds
+
+CURRENCY = r"(?:us|[rca])?\$|[€£¥₹₩₽₺₪฿]|usd|eur|gbp|chf"
+SIGN = re.compile(rf"%|{CURRENCY}")
+_NUMBER = re.compile(
+    rf"""(?P<open>\()? (?P<sign>[-+])? [ ]? (?P<currency>{CURRENCY})? [ ]? (?P<inner_sign>[-+])?
+    (?P<digits>[.,]?\d(?:[\d.,' ]*\d)?\.?) (?P<exponent>e[-+]?\d{{1,4}})? (?P<minus>-)?
+    (?P<unit>[ ]?(?:{SIGN.pattern}|°[cf]?) | [ ][^\W\d][^\s()]{{0,7}} | [a-z]{{1,3}})?
+    (?(open)\))""",
+    re.VERBOSE | re.ASCII,
+)
+_OTHER_MARK = {".": ",", ",": "."}
+_INFINITE = re.compile(r"[-+]?(inf|infinity|∞)")
+_COMMON_BLANKS = pa.array(["", "NA", "N/A", "?", "null", "NULL", "#N/A"])
+
+
+def _digits_pattern(mark: str) -> re.Pattern[str]:
+    between = f"[{_OTHER_MARK[mark]}' ]"
+    grouped = rf"[1-9]\d{{0,2}}(?:{between}\d{{3}})+|[1-9]\d?(?:{between}\d\d)+{between}\d{{3}}"
+    return re.compile(rf"(?:\d*|{grouped})(?:[{mark}]\d*)?")
+
+
+def _proof_pattern(mark: str) -> re.Pattern[str]:
+    own, other = f"[{mark}]", f"[{_OTHER_MARK[mark]}]"
+    return re.compile(
+        rf"{own}(?:\d\d?(?![\d.,])|\d{{4}}|\d+[eE][-+\d])"  # Not three digits after it,
+        rf"|(?:(?<![\d.,])0|^-?|\d{{4}}|\d[^\d\n]\d{{3}}){own}\d+(?![\d.,])"  # no group before it,
+        rf"|{other}\d{{2,3}}{other}\d{{3}}",  # or the other mark comes twice.
+        re.MULTILINE,
+    )
+
+
+_DIGITS = {mark: _digits_pattern(mark) for mark in ".,"}
+DECIMAL_PROOFS = {mark: _proof_pattern(mark) for mark in ".,"}
+EITHER_MARK = re.compile(r"^.*\d[.,]\d{3}.*$", re.MULTILINE)
+
+
+class Number(NamedTuple):
+    value: float
+    unit: str
+
+
+def parse_number(text: str, decimal: str) -> Number | None:
+    """One cell, or None if it is no number when `decimal` is the decimal mark."""
+    text = fold(text)
+    if text in MISSING_VALUES or _INFINITE.fullmatch(text):
+        return Number(math.nan, "")
+    match = _NUMBER.fullmatch(text)
+    if not match or not _DIGITS[decimal].fullmatch(match["digits"]):
+        return None
+    signs = [match[group] for group in ("open", "sign", "inner_sign", "minus") if match[group]]
+    if len(signs) > 1 or (match["currency"] and match["unit"]):
+        return None
+    digits = re.sub(rf"[^\d{decimal}]", "", match["digits"]).replace(",", ".")
+    value = float(digits + (match["exponent"] or ""))
+    unit = match["currency"] or (match["unit"] or "").strip()
+    return Number(-value if signs and signs != ["+"] else value, unit)
+
+
+def parse_either_way(text: str) -> Number | None:
+    return parse_number(text, ".") or parse_number(text, ",")
+
+
+def plain_numbers(cells: pa.StringArray, decimal: str) -> np.ndarray | None:
+    """The column at Arrow's speed, if it holds nothing but bare numbers and blanks."""
+    if holds(cells, b"." if decimal == "," else b","):
+        return None
+    if decimal == ",":
+        cells = pc.replace_substring(cells, ",", ".")
+    # A cast that fails is slow, so blanks go first.
+    if (blank := pc.is_in(cells, _COMMON_BLANKS)).true_count:
+        cells = pc.if_else(blank, None, cells)
+    with suppress(pa.ArrowInvalid):
+        cells[:20].cast(pa.float64())
+        return cells.cast(pa.float64()).to_numpy(zero_copy_only=False)
+    return None
+
+
+def parse_numbers(
+    cells: pa.StringArray,
+    decimal: str,
+    missing: Collection[str],
+    in_own_unit: Callable[[Number], float | None],
+) -> np.ndarray:
+    if (values := plain_numbers(cells, decimal)) is not None:
+        return values
+
+    def parse(text: str) -> float:
+        if missing and fold(text) in missing:
+            return math.nan
+        number = parse_number(text, decimal)
+        value = number and in_own_unit(number)
+        if value is None:
+            problem = "is not a number" if number is None else "has another unit than the column"
+            if number is None and parse_either_way(text):
+                problem = f"is not a number when the decimal mark (data.decimal) is {decimal!r}"
+            raise CellError(text, problem)
+        return value
+
+    return map_distinct(cells, parse)
+
+
+def map_distinct(cells: pa.StringArray, parse: Callable[[str], float]) -> np.ndarray:
+    """Parse each distinct text once."""
+    encoded = cells.dictionary_encode(null_encoding="encode")
+    values = [parse(text or "") for text in encoded.dictionary.to_pylist()]
+    return np.array(values, dtype=np.float64)[encoded.indices.to_numpy()]

@@ -1,0 +1,173 @@
+"""Giving each column of a table its role."""
+
+from collections.abc import Collection
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tabfit.errors import TabfitError, listing
+from tabfit.settings.schema import DataSettings
+from tabfit.table.dates import DAY, parse_dates
+from tabfit.table.formats import naming_damage
+from tabfit.table.kinds import Finding, find_kind, part_named
+from tabfit.table.schema import Column, Kind, Moment, Schema
+from tabfit.table.source import Source
+from tabfit.table.text import CellError, fold, name_words, require_name
+from tabfit.table.typist import PART_RANGES
+
+SAMPLE_CELLS = 50_000
+ID_WORDS = {"id", "no", "nr", "number", "index", "key", "row", "unnamed"}
+
+
+def decide_roles(source: Source, data: DataSettings, helpers: Collection[str] = ()) -> Schema:
+    """`helpers` are columns that the split or the lags read, even if they are no features."""
+
+    def named(name: str | None, setting: str) -> str | None:
+        return name and require_name(name, source.columns, setting)
+
+    target, weight = named(data.target, "data.target"), named(data.weight, "data.weight")
+    dropped = {named(name, "data.drop") for name in data.drop}
+    chosen = {named(name, "data.roles"): kind for name, kind in data.roles.items()}
+    given: dict[str | None, Kind] = dict.fromkeys(source.declared_categories, "category")
+    given |= chosen | {target: "number", weight: "number"}
+    with naming_damage(source.name):
+        findings = _findings(source, data, given)
+
+    for name, finding in findings.items():
+        column = finding.column
+        if name in (target, weight):
+            _require_numbers(finding, source)
+            column.role = "target" if name == target else "weight"
+        elif name in dropped or column.kind is None:
+            _leave_out(column, "named in data.drop" if name in dropped else "empty")
+        elif name in chosen:
+            column.reason = "set in data.roles"
+        elif reason := _identifier(finding):
+            _leave_out(column, reason)
+
+    columns = [finding.column for finding in findings.values()]
+    if not any(column.role == "feature" for column in columns):
+        for column in columns:
+            if column.reason == "a row counter":
+                column.role, column.reason = "feature", "counts the rows, but is the only feature"
+    for column in columns:
+        if column.role == "left out" and column.kind and column.name in helpers:
+            column.role = "helper"
+    free = {name: one for name, one in findings.items() if one.column.role in ("feature", "helper")}
+    return Schema(
+        columns=columns,
+        moments=_moments(free, chosen, taken=source.columns),
+        missing=data.missing,
+        headerless_names=data.columns,
+        separator=source.separator,
+    )
+
+
+def _findings(source: Source, data: DataSettings, given: dict[str | None, Kind]) -> dict[str, Finding]:
+    """Each column is judged by the first batch in which it is not empty."""
+    missing = {fold(text) for text in data.missing}
+    findings: dict[str, Finding] = {}
+    unsettled = source.columns
+    for batch in source.batches():
+        for name in unsettled:
+            finding = find_kind(name, batch[name][:SAMPLE_CELLS], missing, given.get(name))
+            if finding.column.reason == "empty":
+                finding = find_kind(name, batch[name], missing, given.get(name))
+            findings[name] = finding
+        if not (unsettled := [n for n in unsettled if findings[n].column.reason == "empty"]):
+            break
+    if not findings:
+        raise TabfitError(f"{source.name} has no rows of data.")
+    return findings
+
+
+def _leave_out(column: Column, reason: str) -> None:
+    column.role, column.reason = "left out", reason
+
+
+def _require_numbers(finding: Finding, source: Source) -> None:
+    if finding.numbers is None or not len(finding.numbers):
+        examples = listing(str(cell) for cell in finding.cells.unique()[:3].to_pylist())
+        found = "is empty" if finding.column.reason == "empty" else f"holds {examples}"
+        raise TabfitError(
+            f"{source.name}: column {finding.column.name!r} must hold numbers, but {found}. "
+            "tabfit predicts numbers, not classes."
+        )
+
+
+def _identifier(finding: Finding) -> str | None:
+    """Why the column says nothing about new rows, if so."""
+    column, values = finding.column, finding.numbers
+    if column.kind == "category":
+        cells = finding.cells.cast(pa.string()).drop_null()
+        cells = cells.filter(pc.not_equal(cells, ""))
+        distinct = len(cells.unique()) / max(1, len(cells))
+        if len(cells) < 10 or distinct <= 0.5:
+            return None
+        if pc.mean(pc.count_substring(pc.utf8_trim_whitespace(cells), " ")).as_py() >= 1.5:
+            return "free text"
+        return "an id: nearly every row has its own" if distinct >= 0.95 else None
+    if column.kind != "number" or values is None or len(values) < 10 or (values % 1).any():
+        return None
+    distinct_values = np.unique(values)
+    in_order = len(values) >= 50 or (np.diff(values) == 1).all()
+    if len(distinct_values) == len(values) and in_order and not part_named(column.name):
+        if distinct_values[0] in (0, 1) and (np.diff(distinct_values) == 1).all():
+            return "a row counter"
+    words = name_words(column.name)
+    if len(distinct_values) >= 0.99 * len(values) and ID_WORDS.intersection(words[-1:]):
+        return "a row counter" if (np.diff(values) == 1).all() else "an id: each row has its own"
+    return None
+
+
+def _moments(
+    findings: dict[str, Finding], chosen: Collection[str | None], taken: Collection[str]
+) -> list[Moment]:
+    """One for each date column, joined with a time column; or one from year, month and day."""
+    parts: dict[Any, str] = {}
+    for name, finding in findings.items():
+        if name not in chosen and (part := _part(finding)):
+            parts.setdefault(part, name)
+    date_columns = [name for name, finding in findings.items() if finding.column.kind == "date"]
+    if date_columns:
+        if len(date_columns) > 1 or "hour" not in parts or _has_clock(findings[date_columns[0]]):
+            return [Moment(name=name, parts={"date": name}) for name in date_columns]
+        parts = {"date": date_columns[0], "hour": parts["hour"]}
+    elif not parts.keys() >= {"year", "month"}:
+        return []
+    elif "day" not in parts:
+        parts.pop("hour", None)
+
+    name = "+".join(parts.values())
+    while name in taken:
+        name += "+"
+    for part, column in ((part, findings[own].column) for part, own in parts.items()):
+        column.kind = "date" if part == "date" else "number"
+        column.reason = f"part of the date {name}"
+    return [Moment(name=name, parts=parts)]
+
+
+def _part(finding: Finding) -> str | None:
+    column, values = finding.column, finding.numbers
+    if column.form != "plain":
+        return "hour" if column.form == "clock" else "month"
+    part = part_named(column.name)
+    if part is None or column.kind != "number" or values is None or (values % 1).any():
+        return None
+    low, high = PART_RANGES[part]
+    # A slip among them is reported when the rows are typed.
+    return part if np.mean((values >= low) & (values <= high)) > 0.99 else None
+
+
+def _has_clock(finding: Finding) -> bool:
+    if finding.numbers is not None:
+        return bool((finding.numbers % 1).any() or finding.numbers.min() > 1e8)
+    cells = finding.cells[:1000].cast(pa.string())
+    for day_first in (lambda: True, lambda: False):
+        try:
+            return bool(np.nan_to_num(parse_dates(cells, day_first, ()) % DAY).any())
+        except CellError:
+            continue
+    return False

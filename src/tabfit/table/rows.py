@@ -1,0 +1,83 @@
+"""A batch of typed rows."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+import pyarrow as pa
+
+from tabfit.table.source import as_cells
+
+
+@dataclass(frozen=True)
+class Levels:
+    """A category column: row i is `keys[codes[i]]`. Keys may repeat; missing is the empty key."""
+
+    codes: np.ndarray
+    keys: list[str]
+
+    def texts(self) -> np.ndarray:
+        return np.array(self.keys, dtype=object)[self.codes]
+
+    def counts(self) -> dict[str, int]:
+        """Most frequent first. Ties go by key, so that the order of rows does not matter."""
+        totals: dict[str, int] = {}
+        for key, count in zip(self.keys, np.bincount(self.codes).tolist(), strict=False):
+            if count:
+                totals[key] = totals.get(key, 0) + count
+        return dict(sorted(totals.items(), key=lambda item: (-item[1], item[0])))
+
+
+@dataclass
+class Rows:
+    """Numbers and dates (seconds since 1970) are float64 with NaN for missing."""
+
+    count: int
+    values: dict[str, np.ndarray] = field(default_factory=dict)
+    levels: dict[str, Levels] = field(default_factory=dict)
+
+    def __len__(self) -> int:
+        return self.count
+
+    def take(self, index: np.ndarray) -> "Rows":
+        return Rows(
+            len(index),
+            {name: values[index] for name, values in self.values.items()},
+            {name: Levels(own.codes[index], own.keys) for name, own in self.levels.items()},
+        )
+
+    def only(self, names: list[str]) -> "Rows":
+        values = {name: self.values[name] for name in names if name in self.values}
+        return Rows(self.count, values, {n: self.levels[n] for n in names if n in self.levels})
+
+    def to_arrow(self) -> pa.Table:
+        levels = {
+            name: pa.DictionaryArray.from_arrays(own.codes, pa.array(own.keys, pa.string()))
+            for name, own in self.levels.items()
+        }
+        return pa.table(self.values | levels)
+
+    @classmethod
+    def from_arrow(cls, table: pa.Table) -> "Rows":
+        rows = cls(len(table))
+        for name, cells in as_cells(table).items():
+            if pa.types.is_dictionary(cells.type):
+                rows.levels[name] = Levels(cells.indices.to_numpy(), cells.dictionary.to_pylist())
+            else:
+                rows.values[name] = cells.to_numpy()
+        return rows
+
+    @classmethod
+    def join(cls, batches: list["Rows"]) -> "Rows":
+        if len(batches) == 1:
+            return batches[0]
+        rows = cls(sum(map(len, batches)))
+        for name in batches[0].values:
+            rows.values[name] = np.concatenate([batch.values[name] for batch in batches])
+        for name in batches[0].levels:
+            known: dict[str, int] = {}
+            codes = [
+                np.array([known.setdefault(key, len(known)) for key in own.keys], np.int32)[own.codes]
+                for own in (batch.levels[name] for batch in batches)
+            ]
+            rows.levels[name] = Levels(np.concatenate(codes), list(known))
+        return rows

@@ -1,0 +1,62 @@
+"""What was decided about a table at fit. It is stored with the model."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from tabfit.settings.schema import Record
+
+Kind = Literal["number", "category", "date"]
+Role = Literal["feature", "target", "weight", "helper", "left out"]
+
+
+class Column(Record):
+    name: str
+    kind: Kind | None
+    role: Role
+    """A helper is read for the split or for lags, but is no feature itself."""
+    reason: str
+    unit: str = ""
+    is_fraction: bool = False
+    """Its values lay within ±1, so `12%` means 0.12 here."""
+    form: Literal["plain", "clock", "month name"] = "plain"
+
+    @property
+    def label(self) -> str:
+        return self.kind if self.kind and self.role == "feature" else self.role
+
+
+class Moment(Record):
+    """A point in time, from one date column or assembled from several columns."""
+
+    name: str
+    parts: dict[Literal["date", "year", "month", "day", "hour"], str]
+
+
+class Schema(Record):
+    columns: list[Column]
+    moments: list[Moment]
+    missing: list[str]
+    headerless_names: list[str]
+    separator: str | None
+    decimal: str | None = None
+    day_first: dict[str, bool] = Field(default_factory=dict)
+
+    def with_role(self, *roles: Role) -> list[Column]:
+        return [column for column in self.columns if column.role in roles]
+
+    def name_of(self, role: Role) -> str | None:
+        return next((column.name for column in self.with_role(role)), None)
+
+    def column(self, name: str) -> Column:
+        return next(column for column in self.columns if column.name == name)
+
+    @property
+    def names(self) -> list[str]:
+        return [column.name for column in self.columns]
+
+    @property
+    def target(self) -> str:
+        name = self.name_of("target")
+        assert name is not None, "only `inspect` reads a table without a target"
+        return name

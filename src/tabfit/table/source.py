@@ -1,0 +1,111 @@
+"""What every kind of input offers: named columns of untyped cells, a batch at a time."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain, islice, pairwise
+
+import numpy as np
+import pyarrow as pa
+
+from tabfit.errors import TabfitError, counted
+from tabfit.table.layout import Layout, Row, blank_rows, is_remark, total_rows
+from tabfit.table.limits import batch_rows
+from tabfit.table.text import fold
+
+# Columns by name: text, or the numbers and timestamps of a format that has them.
+Cells = dict[str, pa.Array]
+
+
+class Source:
+    name: str
+    columns: list[str]
+    separator: str | None = None
+    declared_categories: frozenset[str] = frozenset()
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.notes: dict[str, str] = {}
+
+    def batches(self) -> Iterator[Cells]:
+        """From the start, however often it is called."""
+        raise NotImplementedError
+
+    def numbered_cells(self, column: str) -> Iterator[tuple[str, object]]:
+        cells = chain.from_iterable(batch[column].to_pylist() for batch in self.batches())
+        return ((f"row {number}", cell) for number, cell in enumerate(cells, start=1))
+
+    def cell_error(self, column: str, value: object, problem: str) -> TabfitError:
+        """An error that says where `value` first stands. Only errors pay for the search."""
+        wanted = fold(str(value))
+        places = (
+            f", {place}"
+            for place, cell in self.numbered_cells(column)
+            if (text := fold(str(cell))) == wanted or cell == value or wanted in text.split()
+        )
+        shown = value[:60] if isinstance(value, str) else value
+        return TabfitError(f"{self.name}{next(places, '')}, column {column!r}: {shown!r} {problem}")
+
+
+class Sheet(Source):
+    """Rows of text that a person may have framed with titles, units and totals."""
+
+    place = "line"
+
+    def rows(self) -> Iterator[tuple[int, Row]]:
+        """Every row from the top, with the number that an editor shows beside it."""
+        raise NotImplementedError
+
+    def adopt(self, layout: Layout, head: Sequence[tuple[int, Row]]) -> None:
+        self.columns, self.first_row = layout.names, layout.first_row
+        if layout.has_units_row:
+            number = head[layout.first_row - 1][0]
+            self.notes["units"] = f"Skipped {self.place} {number}: it holds units, not data."
+
+    def batches(self) -> Iterator[Cells]:
+        totals = 0
+        for table, following in pairwise(chain(self._tables_without_blanks(), [None])):
+            rows = total_rows(table, is_last_batch=following is None)
+            if totals := totals + len(rows):
+                self.notes["totals"] = f"Skipped {counted(totals, 'row')} of totals."
+            yield as_cells(_without(table, rows))
+
+    def _tables_without_blanks(self) -> Iterator[pa.Table]:
+        return filter(len, (_without(table, blank_rows(table)) for table in self.tables()))
+
+    def tables(self, skip: int = 0) -> Iterator[pa.Table]:
+        rows = (self._fitted(*numbered) for numbered in islice(self._body(), skip, None))
+        while batch := list(islice(rows, batch_rows(len(self.columns)) // 4 + 1)):
+            columns = [pa.array(column, pa.string()) for column in zip(*batch, strict=True)]
+            yield pa.table(columns, names=self.columns)
+
+    def numbered_cells(self, column: str) -> Iterator[tuple[str, object]]:
+        at = self.columns.index(column)
+        return ((f"{self.place} {n}", row[at]) for n, row in self._body() if at < len(row))
+
+    def _body(self) -> Iterable[tuple[int, Row]]:
+        return ((n, row) for n, row in islice(self.rows(), self.first_row, None) if row)
+
+    def _fitted(self, number: int, row: Row) -> Row:
+        width = len(self.columns)
+        if len(row) == width:
+            return row
+        if is_remark(row) or not "".join(row).strip():
+            return [""] * width
+        if len(row) < width or "".join(row[width:]).strip():
+            surplus = next((f" (surplus: {cell!r})" for cell in row[width:] if cell.strip()), "")
+            raise TabfitError(
+                f"{self.name}, {self.place} {number} has {counted(len(row), 'value')}{surplus}, "
+                f"but the header has {width}. Correct or remove it; a value that holds the "
+                "separator needs quotes."
+            )
+        return row[:width]
+
+
+def as_cells(table: pa.Table) -> Cells:
+    return {
+        name: column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+        for name, column in zip(table.column_names, table.columns, strict=True)
+    }
+
+
+def _without(table: pa.Table, rows: np.ndarray) -> pa.Table:
+    return table.take(np.delete(np.arange(len(table)), rows)) if len(rows) else table

@@ -1,0 +1,161 @@
+"""Which rows are kept back for the test, and which fold each of the others is in."""
+
+from typing import Literal
+
+import numpy as np
+import pandas as pd
+
+from tabfit.errors import TabfitError, counted, listing
+from tabfit.settings.schema import Record, SplitSettings
+from tabfit.table.dates import date_text
+from tabfit.table.rows import Rows
+from tabfit.table.table import Table
+from tabfit.table.text import find_name, require_name
+
+TEST, UNUSED = -1, -2
+MIN_UNITS = 5
+
+
+class Split(Record):
+    by: Literal["random", "time", "group", "none"]
+    column: str | None
+    folds: int
+    """Under a time split, folds are successive stretches of time."""
+    train_rows: int
+    test_rows: int
+    description: str
+    notes: list[str]
+
+
+def make_split(table: Table, settings: SplitSettings) -> tuple[Split, np.ndarray]:
+    """The split, and for each row its fold, TEST or UNUSED."""
+    usable, notes = _usable_rows(table)
+    by, column = _method(table, settings, usable)
+    if column and by == "time":
+        keys = table.columns(column).values[column]
+        if undated := int((usable & np.isnan(keys)).sum()):
+            notes.append(f"Left out {counted(undated, 'row')} without a date.")
+        usable &= ~np.isnan(keys)
+    elif by == "none":
+        keys = np.arange(table.count)
+    else:
+        names = [column] if column else [c.name for c in table.schema.with_role("feature", "target")]
+        keys = np.concatenate([_hashes(rows) for rows in table.batches(names)])
+
+    # A unit is one timestamp, one group, or a row with its exact copies. It is never divided.
+    units, distinct = pd.factorize(keys[usable], sort=by == "time")
+    _require_units(len(distinct), by)
+    if by != "time":
+        units = np.random.default_rng(settings.seed).permutation(len(distinct))[units]
+    test_size = 0 if by == "none" else settings.test_size
+    folds = settings.folds * (2 if by == "time" else 1)
+    fold = np.full(table.count, UNUSED, dtype=np.int8)
+    fold[usable] = _divide(np.bincount(units), test_size, folds)[units]
+
+    train_rows, test_rows = int((fold >= 0).sum()), int((fold == TEST).sum())
+    how = {"random": "at random", "group": f"by groups of {column!r}", "time": f"by time ({column})"}
+    description = f"No split: all {train_rows:,} rows train, so there is no test error."
+    if by != "none":
+        description = f"Split {how[by]}: {train_rows:,} rows train, {test_rows:,} test"
+        if by == "time" and test_rows and table.schema.moments:
+            is_date = column in (moment.name for moment in table.schema.moments)
+            first = keys[fold == TEST].min()
+            description += f", from {date_text(first) if is_date else first}"
+        description += "."
+    split = Split(
+        by=by,
+        column=column,
+        folds=int(fold.max()) + 1,
+        train_rows=train_rows,
+        test_rows=test_rows,
+        description=description,
+        notes=notes,
+    )
+    return split, fold
+
+
+def _usable_rows(table: Table) -> tuple[np.ndarray, list[str]]:
+    target, weight = table.schema.target, table.schema.name_of("weight")
+    y = table.columns(target).values[target]
+    usable, notes = np.abs(y) < 1e30, []
+    if not usable.all():
+        notes.append(f"Left out {counted(int((~usable).sum()), 'row')} without a usable target.")
+    if _ends_in_total(y[usable]):
+        usable[np.flatnonzero(usable)[-1]] = False
+        notes.append("Left out the last row: its target is the total of all the others.")
+    if weight:
+        weights = table.columns(weight).values[weight]
+        if not (weights[usable] >= 0).all():
+            raise TabfitError(f"The weights in {weight!r} must not be missing or negative.")
+        usable &= weights > 0
+    return usable, notes
+
+
+def _ends_in_total(y: np.ndarray) -> bool:
+    if len(y) <= MIN_UNITS or np.abs(y[:-1]).max() * 2 >= abs(y[-1]):
+        return False
+    return bool(np.isclose(y[:-1].sum(), y[-1], rtol=1e-3, atol=0))
+
+
+def _method(
+    table: Table, settings: SplitSettings, usable: np.ndarray
+) -> tuple[Literal["random", "time", "group", "none"], str | None]:
+    if settings.by == "random" or settings.by == "none":
+        return settings.by, None
+    moments = {name: m.name for m in table.schema.moments for name in (m.name, *m.parts.values())}
+    if settings.column:
+        readable = [column.name for column in table.schema.with_role("feature", "helper")]
+        if settings.by != "group" and (name := find_name(settings.column, list(moments))):
+            return "time", moments[name]
+        name = require_name(settings.column, readable, "split.column")
+        if settings.by == "group":
+            return "group", name
+        if settings.by == "time" and table.schema.column(name).kind == "number":
+            return "time", name
+        raise TabfitError(
+            f"split.column {name!r} is not a date. Set split.by=group to keep its groups whole."
+        )
+    names = [moment.name for moment in table.schema.moments]
+    if settings.by == "group" or (settings.by == "time" and not names):
+        raise TabfitError(f"split.by={settings.by} needs split.column.")
+    if len(names) > 1:
+        raise TabfitError(
+            f"There are several dates: {listing(names)}. Set split.column to the one that "
+            "orders the rows, or split.by=random."
+        )
+    if names and settings.by == "auto":
+        times = table.columns(names[0]).values[names[0]][usable]
+        if len(pd.unique(times[~np.isnan(times)])) < MIN_UNITS:
+            names = []
+    return ("time", names[0]) if names else ("random", None)
+
+
+def _hashes(rows: Rows) -> np.ndarray:
+    combined = np.zeros(len(rows), dtype=np.uint64)
+    hashes = [pd.util.hash_array(values + 0.0) for values in rows.values.values()]
+    for own in rows.levels.values():
+        hashes.append(pd.util.hash_array(np.array(own.keys, dtype=object))[own.codes])
+    for column in hashes:
+        combined = combined * np.uint64(1_000_003) + column
+    return combined
+
+
+def _require_units(count: int, by: str) -> None:
+    unit = {"time": "distinct date", "group": "group", "random": "distinct row"}.get(by, "row")
+    if count < (least := 2 if by == "none" else MIN_UNITS):
+        raise TabfitError(
+            f"The table has {counted(count, unit)} with a target; training needs at least {least}."
+        )
+
+
+def _divide(sizes: np.ndarray, test_size: float, folds: int) -> np.ndarray:
+    """A fold for each unit, in order, with the last units kept for the test."""
+    middles = np.cumsum(sizes) - sizes / 2
+    training = len(sizes)
+    if test_size:
+        wanted = np.searchsorted(middles, (1 - test_size) * sizes.sum())
+        training = int(np.clip(wanted, 3, len(sizes) - 1))
+    fold = np.full(len(sizes), TEST)
+    stretches = (middles[:training] / sizes[:training].sum() * folds).astype(int)
+    fold[:training] = np.cumsum(np.diff(stretches, prepend=stretches[0]) > 0)
+    return fold

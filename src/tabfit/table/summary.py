@@ -1,0 +1,101 @@
+"""A description of a table for people: each column's role and statistics."""
+
+import numpy as np
+
+from tabfit.settings.schema import Record
+from tabfit.table.dates import date_text
+from tabfit.table.rows import Rows
+from tabfit.table.schema import Column
+from tabfit.table.table import Table
+
+SAMPLE_ROWS = 200_000
+SHOWN_ROWS = 5
+
+Cell = float | str | None
+
+
+class ColumnSummary(Record):
+    name: str
+    role: str
+    reason: str
+    missing: int | None = None
+    statistics: dict[str, Cell]
+
+
+class Summary(Record):
+    rows: int
+    columns: list[ColumnSummary]
+    head: list[dict[str, Cell]]
+    notes: list[str]
+
+
+def summarise(table: Table) -> Summary:
+    """Missing cells are counted over all rows; statistics, over an even sample of a large table."""
+    sample = table.take(evenly(np.arange(table.count), SAMPLE_ROWS))
+    missing = dict.fromkeys([*sample.values, *sample.levels], 0)
+    for rows in table.batches():
+        for name, values in rows.values.items():
+            missing[name] += int(np.isnan(values).sum())
+        for name, levels in rows.levels.items():
+            missing[name] += int(np.array([not key for key in levels.keys])[levels.codes].sum())
+    columns = [
+        ColumnSummary(
+            name=column.name,
+            role=column.label,
+            reason=column.reason,
+            missing=missing.get(column.name),
+            statistics=_statistics(column, sample),
+        )
+        for column in table.schema.columns
+    ]
+    first = table.take(np.arange(min(SHOWN_ROWS, table.count)))
+    return Summary(
+        rows=table.count, columns=columns, head=as_records(first, table.schema.columns), notes=table.notes
+    )
+
+
+def evenly(index: np.ndarray, most: int) -> np.ndarray:
+    """At most `most` of the positions, in order; at random, so that no cycle in the rows is hit."""
+    if len(index) <= most:
+        return index
+    return index[np.sort(np.random.default_rng(0).choice(len(index), most, replace=False))]
+
+
+def as_records(rows: Rows, columns: list[Column]) -> list[dict[str, Cell]]:
+    cells: dict[str, list[Cell]] = {}
+    for column in columns:
+        if column.name in rows.levels:
+            cells[column.name] = [key or None for key in rows.levels[column.name].texts()]
+        elif column.name in rows.values:
+            cells[column.name] = [_shown(column, value) for value in rows.values[column.name]]
+    return [dict(zip(cells, row, strict=True)) for row in zip(*cells.values(), strict=True)]
+
+
+def _shown(column: Column, value: float) -> Cell:
+    if np.isnan(value):
+        return None
+    return date_text(value) if column.kind == "date" else float(value)
+
+
+def _statistics(column: Column, rows: Rows) -> dict[str, Cell]:
+    if column.name in rows.levels:
+        keys = [key for key in rows.levels[column.name].counts() if key]
+        return {"levels": len(keys), "commonest": keys[0] if keys else None}
+    values = rows.values.get(column.name, np.empty(0))
+    if not len(values := values[~np.isnan(values)]):
+        return {}
+    low, median, high = (_shown(column, value) for value in np.quantile(values, [0, 0.5, 1]))
+    statistics = {"min": low, "median": median, "max": high}
+    if column.kind == "number":
+        with np.errstate(over="ignore"):
+            statistics |= {"mean": float(values.mean()), "std": float(values.std())}
+    return statistics
+
+
+def cell_text(value: Cell) -> str:
+    """A value as people like to read it: four significant digits, or the whole number."""
+    if not isinstance(value, float | int):
+        return value or ""
+    if 1000 <= abs(value) < 1e15:
+        return f"{value:.0f}" if abs(value) < 10_000 else f"{value:,.0f}"
+    return f"{value:.4g}"

@@ -1,0 +1,85 @@
+"""When two pieces of text are the same name or category, and which mean "missing"."""
+
+import re
+import unicodedata
+from collections.abc import Sequence
+
+import pyarrow as pa
+
+from tabfit.errors import TabfitError, suggestion
+
+EXCEL_ERRORS = {"#n/a", "#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!", "#nv"}
+# `NA` (North America), `None` and `-` can be real categories; among numbers and dates they are not.
+MISSING_CATEGORIES = {"", "?", "n/a", "nan", "null", "<na>", "\\n", "(blank)", *EXCEL_ERRORS}
+MISSING_VALUES = MISSING_CATEGORIES | {
+    *("na", "n.a.", "none", "nil", "nat", "missing", "unknown", "k.a."),
+    *("-", "--", "---", ".", "..", "..."),
+}
+
+_PLAIN = str.maketrans("‘’“”–—−‐", "''\"\"----", "\0\u200b\ufeff")
+_WHOLE_WITH_ZEROS = re.compile(r"(-?\d+)[.,]00?")
+
+
+class CellError(TabfitError):
+    """A cell that does not fit its column. The table's source adds where it stands."""
+
+    def __init__(self, value: object, problem: str) -> None:
+        super().__init__(problem)
+        self.value = value
+
+
+def tidy(text: str) -> str:
+    """A name as it is shown: without stray spaces, and with accents in one form."""
+    return " ".join(unicodedata.normalize("NFC", text).replace("\ufeff", "").split())
+
+
+def fold(text: str) -> str:
+    """What is left of a text when letter case, spacing and Unicode form do not count."""
+    if not text.isascii() or "\0" in text:
+        text = unicodedata.normalize("NFKC", text).translate(_PLAIN)
+    return " ".join(text.casefold().split())
+
+
+def category_key(text: str) -> str:
+    """One key for all spellings of a category, `4` and `4.0` too. Missing is the empty key."""
+    key = fold(text)
+    if whole := _WHOLE_WITH_ZEROS.fullmatch(key):
+        return whole[1]
+    return "" if key in MISSING_CATEGORIES else key.rstrip(".") or key
+
+
+def name_key(name: str) -> str:
+    return re.sub(r"[\s_]", "", fold(name))
+
+
+def name_words(name: str) -> list[str]:
+    return re.findall(r"[^\W_]+", fold(re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name)))
+
+
+def find_name(name: str, names: Sequence[str]) -> str | None:
+    if name in names:
+        return name
+    key = name_key(name)
+    alike = [other for other in names if name_key(other) == key]
+    return alike[0] if len(alike) == 1 else None
+
+
+def require_name(name: str, names: Sequence[str], setting: str) -> str:
+    if (found := find_name(name, names)) is None:
+        raise TabfitError(f"{setting}: there is no column {name!r}. {suggestion(name, names)}")
+    return found
+
+
+def as_text(value: object) -> str:
+    """A Python value as a cell, spelt so that it can be read in only one way."""
+    if isinstance(value, float):
+        text = f"{value:.0f}" if value.is_integer() and abs(value) < 1e18 else str(value)
+        return text + "0" if re.fullmatch(r"-?[1-9]\d{0,2}\.\d{3}", text) else text
+    return "" if value is None else str(value)
+
+
+def holds(cells: pa.StringArray, *texts: bytes) -> bool:
+    """Whether any cell may hold one of the texts: a scan of the bytes, far quicker than a kernel."""
+    buffer = cells.buffers()[2]
+    data = b"" if buffer is None else buffer.to_pybytes()
+    return any(text in data for text in texts)
