@@ -1,0 +1,107 @@
+"""The result of the `featurize` stage: arrays to train on, and the recipe that made them."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from tabfit.errors import listing
+from tabfit.features.features import Features, fit_features
+from tabfit.features.lags import History, plan_lags
+from tabfit.features.leaks import find_leak
+from tabfit.features.profile import Profile
+from tabfit.settings.schema import Record, Settings
+from tabfit.table.prepared import Prepared
+from tabfit.table.schema import Schema
+from tabfit.table.splits import TEST, Split
+from tabfit.table.summary import evenly
+
+SAMPLE_CELLS = 10_000_000
+SAMPLE_ROWS = 300_000
+ARRAYS = ("x", "y", "weight", "fold")
+
+
+class Description(Record):
+    table_schema: Schema
+    split: Split
+    features: Features
+    profiles: dict[str, Profile]
+    leak: list[str]
+    warnings: list[str]
+
+
+@dataclass
+class Dataset:
+    """One entry a row of the table, test rows too: `fold` tells them apart."""
+
+    about: Description
+    x: np.ndarray
+    y: np.ndarray
+    weight: np.ndarray
+    fold: np.ndarray
+
+    @property
+    def train_rows(self) -> np.ndarray:
+        return np.flatnonzero(self.fold >= 0)
+
+    @property
+    def test_rows(self) -> np.ndarray:
+        return np.flatnonzero(self.fold == TEST)
+
+    @classmethod
+    def load(cls, folder: Path) -> "Dataset":
+        about = Description.model_validate_json((folder / "features.json").read_bytes())
+        arrays = (np.asarray(np.load(folder / f"{name}.npy", mmap_mode="r")) for name in ARRAYS)
+        return cls(about, *arrays)
+
+
+def featurize(prepared: Prepared, settings: Settings, folder: Path | None = None) -> Dataset:
+    """Fit the features on a sample of the training rows, then transform all rows by batch."""
+    table, schema = prepared.table, prepared.table.schema
+    training = np.flatnonzero(prepared.fold >= 0)
+    sample = table.take(evenly(training, min(SAMPLE_ROWS, SAMPLE_CELLS // len(schema.columns))))
+    history = None
+    if lags := plan_lags(settings.features, schema, prepared.split):
+        known = table.columns(*lags.inputs)
+        lags.learn_step(known.take(training))
+        history = History(lags, known, stored=False)
+        earlier = known.take(np.flatnonzero(prepared.fold != TEST))
+        lags.tail = History(lags, earlier, stored=False).tail()
+    features = fit_features(sample, schema, settings.features, lags, history)
+    leak = find_leak(sample, schema) if folder else []
+    about = Description(
+        table_schema=schema,
+        split=prepared.split,
+        features=features,
+        profiles={name: Profile.fit(sample.values[name]) for name in features.columns},
+        leak=leak,
+        warnings=[_leak_warning(leak, settings)] if leak else [],
+    )
+
+    weight = schema.name_of("weight")
+    y = table.columns(schema.target).values[schema.target]
+    weights = table.columns(weight).values[weight] if weight else np.ones(table.count)
+    arrays = {"y": y, "weight": weights.astype(np.float32), "fold": prepared.fold}
+    batches = (features.transform(rows, history) for rows in table.batches())
+    if folder is None:
+        return Dataset(about, np.concatenate(list(batches)), **arrays)
+
+    folder.mkdir(parents=True, exist_ok=True)
+    # Appended rather than mapped: a full disk is then an error, not a crash.
+    with (folder / "x.npy").open("wb") as file:
+        shape = (table.count, len(features.origins))
+        np.lib.format.write_array_header_1_0(file, {"descr": "<f4", "fortran_order": False, "shape": shape})
+        file.writelines(batch.data for batch in batches)
+    for name, array in arrays.items():
+        np.save(folder / f"{name}.npy", array)
+    (folder / "features.json").write_text(about.model_dump_json(), encoding="utf-8")
+    return Dataset.load(folder)
+
+
+def _leak_warning(leak: list[str], settings: Settings) -> str:
+    drop = json.dumps([*settings.data.drop, *leak], ensure_ascii=False, separators=(",", ":"))
+    return (
+        f"The target can be computed from {listing(leak)} alone. Unless that is known before the "
+        f"target is, these scores flatter the model: set data.drop={drop}."
+    )

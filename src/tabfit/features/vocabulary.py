@@ -1,0 +1,48 @@
+"""The levels of a category that training saw, and their codes."""
+
+from functools import cached_property
+
+import numpy as np
+
+from tabfit.settings.schema import Record
+from tabfit.table.rows import Levels
+from tabfit.table.text import MISSING_VALUES
+
+UNKNOWN = -1
+MAX_LEVELS = 50_000
+
+
+class Vocabulary(Record):
+    column: str
+    keys: list[str]
+    """Most frequent first; a key's position is its code."""
+    shares: list[float]
+    """Of the training rows, for the levels that get a one-hot column."""
+
+    @classmethod
+    def fit(cls, column: str, levels: Levels, one_hot_levels: int) -> "Vocabulary | None":
+        counts = levels.counts()
+        if len(counts) < 2:
+            return None
+        shares = [count / len(levels.codes) for count in counts.values()]
+        return cls(column=column, keys=list(counts)[:MAX_LEVELS], shares=shares[:one_hot_levels])
+
+    @property
+    def has_level_means(self) -> bool:
+        return len(self.keys) > len(self.shares)
+
+    @cached_property
+    def _codes(self) -> dict[str, int]:
+        """With the spellings that other programs turn a level into: 7 for 007, blank for NA."""
+        aliases: dict[str, int] = {}
+        for code, key in enumerate(self.keys):
+            if key.isdecimal():
+                bare = key.lstrip("0") or "0"
+                aliases[bare] = UNKNOWN if bare in aliases else code
+            elif key in MISSING_VALUES:
+                aliases = dict.fromkeys(MISSING_VALUES, code) | aliases
+        return aliases | {key: code for code, key in enumerate(self.keys)}
+
+    def encode(self, levels: Levels) -> np.ndarray:
+        codes = self._codes
+        return np.array([codes.get(key, UNKNOWN) for key in levels.keys], np.float32)[levels.codes]
