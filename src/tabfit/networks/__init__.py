@@ -1,0 +1,1 @@
+"""Stacked networks: every weight has a leading member axis, and a layer is one `baddbmm`."""

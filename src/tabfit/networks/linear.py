@@ -1,0 +1,46 @@
+"""The linear network."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from tabfit.features.features import Features
+from tabfit.features.scaling import Target
+from tabfit.networks.stack import Stack, Weights, draw
+from tabfit.settings.schema import LinearSettings
+
+
+class Linear(Stack):
+    def __init__(self, features: Features, settings: LinearSettings, members: int) -> None:
+        super().__init__(features, members)
+        self.features, self.settings = features, settings
+        self.add("weight", self.expansion.width, 1)
+        self.add("bias", 1, 1)
+
+    def initialise(self, generators: Sequence[torch.Generator], sample: Tensor) -> None:
+        draw(self.weights["weight"], self.settings.init, self.expansion.width, generators)
+        draw(self.weights["bias"], self.settings.bias_init, self.expansion.width, generators)
+
+    def compute(self, weights: Weights, encoded: Tensor, masks: Tensor | None = None) -> Tensor:
+        return torch.baddbmm(weights["bias"], encoded, weights["weight"]).squeeze(2)
+
+    def coefficients(self, target: Target, member: int = 0) -> tuple[dict[str, float], float]:
+        """Slopes and intercept in the data's own units, with one-hot columns as 0 and 1."""
+        front, scales = self.expansion, [own.scale for own in self.features.inputs]
+        large = len(front.large)
+        center = np.array([0] * large + [s.center for s in scales] + front.share.tolist())
+        spread = np.array([target.spread] * large + [s.spread for s in scales] + (1 / front.gain).tolist())
+        slopes = np.array(self.weights["weight"][member, :, 0].tolist()) * target.spread / spread
+        intercept = self.weights["bias"][member].item() * target.spread + target.center
+        return dict(zip(_unique(front.names), slopes.tolist(), strict=True)), intercept - slopes @ center
+
+
+def _unique(names: list[str]) -> list[str]:
+    taken: dict[str, None] = {}
+    for name in names:
+        while name in taken:
+            name += "'"
+        taken[name] = None
+    return list(taken)

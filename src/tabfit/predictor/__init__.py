@@ -1,0 +1,1 @@
+"""Roles, features, network and intervals as one object that predicts from raw rows."""

@@ -1,0 +1,47 @@
+"""Each column's contribution to a prediction: sampled Shapley values."""
+
+import numpy as np
+
+from tabfit.features.vocabulary import UNKNOWN
+from tabfit.predictor.predictor import Predictor
+
+ORDERS = 4
+PIECE_FLOATS = 8_000_000
+
+
+def origin_masks(predictor: Predictor) -> dict[str, np.ndarray]:
+    """For each original column, which columns of the feature matrix come from it."""
+    origins = np.array(predictor.features.origins, dtype=object)
+    return {origin: origins == origin for origin in dict.fromkeys(origins)}
+
+
+def typical_row(predictor: Predictor) -> np.ndarray:
+    """Every number at its median, and every category at the average of its levels."""
+    features = predictor.features
+    return np.append(features.typical_inputs(), [UNKNOWN] * len(features.vocabularies)).astype(np.float32)
+
+
+def explain(predictor: Predictor, x: np.ndarray) -> tuple[float, dict[str, np.ndarray]]:
+    """The typical row's prediction, and the contributions that lead from it to each row's.
+
+    Columns are switched from typical to actual one by one, and each is credited with the change.
+    Whatever the order, the changes add up to the whole; several orders share out interactions.
+    """
+    masks = origin_masks(predictor)
+    switches, typical = np.array(list(masks.values())), typical_row(predictor)
+    random = np.random.default_rng(0)
+    orders = [random.permutation(len(masks)) for _ in range(ORDERS)]
+    orders += [order[::-1] for order in orders]
+    base = float(predictor.outputs(typical[None])[0, 0])
+
+    contributions = np.zeros((len(masks), len(x)))
+    size = max(1, PIECE_FLOATS // switches.size)
+    for start in range(0, len(x), size):
+        piece = x[start : start + size]
+        whole = predictor.outputs(piece)
+        for order in orders:
+            switched = np.logical_or.accumulate(switches[order[:-1]])
+            between = np.where(switched[:, None], piece, typical).reshape(-1, x.shape[1])
+            path = [np.full_like(whole, base), predictor.outputs(between).reshape(-1, len(piece)), whole]
+            contributions[order, start : start + size] += np.diff(np.concatenate(path), axis=0)
+    return base, dict(zip(masks, contributions / len(orders), strict=True))

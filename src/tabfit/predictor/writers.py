@@ -1,0 +1,59 @@
+"""Writing predictions beside their input rows, as CSV or Parquet."""
+
+from collections.abc import Iterable
+from contextlib import ExitStack
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+import pyarrow.parquet
+
+from tabfit.table.text import holds
+
+_FORMULA_START = r"^\s*[=+\-@]|^[\t\r]"
+# A signed number, or a dash for "missing", is no formula.
+_HARMLESS = r"^\s*(-+|[-+][$€£]?[\d.,' ]*\d([eE][-+]?\d+)? ?[%€$£]?)\s*$"
+
+
+def write_csv(tables: Iterable[pa.Table], path: Path) -> None:
+    with path.open("wb") as file:
+        for number, table in enumerate(tables):
+            if number == 0:
+                file.write(_csv_rows([pa.array([name]) for name in table.column_names]))
+            file.write(_csv_rows([column.combine_chunks() for column in table.columns]))
+
+
+def _csv_rows(columns: list[pa.Array]) -> pa.Buffer:
+    columns = [_as_text(own) if own.type == pa.string() else own for own in columns]
+    texts = (own for own in columns if own.type == pa.string())
+    # Arrow quotes all text or none.
+    needs_quotes = any(holds(own, b",", b'"', b"\n", b"\r") for own in texts)
+    options = pyarrow.csv.WriteOptions(
+        include_header=False, batch_size=4096, quoting_style="needed" if needs_quotes else "none"
+    )
+    sink = pa.BufferOutputStream()
+    pyarrow.csv.write_csv(pa.table(columns, names=[""] * len(columns)), sink, options)
+    return sink.getvalue()
+
+
+def _as_text(cells: pa.StringArray) -> pa.StringArray:
+    """Put an apostrophe before whatever a spreadsheet would run as a formula."""
+    if holds(cells, b"=", b"+", b"@", b"\t", b"\r") or (holds(cells, b"-") and not _is_numeric(cells)):
+        risky = pc.match_substring_regex(cells, _FORMULA_START)
+        if risky.true_count:
+            risky = pc.and_not(risky, pc.match_substring_regex(cells, _HARMLESS))
+            return pc.if_else(risky, pc.binary_join_element_wise("'", cells, ""), cells)
+    return cells
+
+
+def _is_numeric(cells: pa.StringArray) -> bool:
+    return not cells.buffers()[2].to_pybytes().translate(None, b"0123456789.-")
+
+
+def write_parquet(tables: Iterable[pa.Table], path: Path) -> None:
+    with ExitStack() as stack:
+        writer = None
+        for table in tables:
+            writer = writer or stack.enter_context(pyarrow.parquet.ParquetWriter(path, table.schema))
+            writer.write_table(table)

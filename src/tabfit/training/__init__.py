@@ -1,0 +1,1 @@
+"""Training stacks of members through Lightning."""

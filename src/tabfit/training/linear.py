@@ -1,0 +1,103 @@
+"""The linear model's LightningModule: Newton steps to the ridge optimum, or gradient steps."""
+
+import re
+
+import torch
+from torch import Tensor
+
+from tabfit.networks.linear import Linear
+from tabfit.training.data import Block, Steps
+from tabfit.training.module import StackModule
+
+PENALTIES = torch.logspace(-3, 5, 33, dtype=torch.float64)
+LEAST_SQUARES = 1e-6
+MOST_COEFFICIENT_CURVES = 3
+
+
+class LinearModule(StackModule):
+    network: Linear
+    _sums: Tensor | None = None
+    penalties: list[float] | None = None
+
+    def take_steps(self, steps: Steps) -> None:
+        if self.settings.optimizer != "newton":
+            super().take_steps(steps)
+            return
+        with torch.no_grad():
+            self._accumulate(steps)
+            if steps.stop % self.data.length.epoch_steps == 0:
+                self._solve()
+
+    def _accumulate(self, steps: Steps) -> None:
+        """Add the block to each member's weighted products of [features, 1, target]."""
+        block, length = steps.block, self.data.length
+        weight = block.weight
+        if steps.start >= length.epoch_steps:
+            # Other losses are squared error reweighted by the last round's errors.
+            error = self.network.compute(self.network.named_weights(), block.encoded) - block.y
+            least = 1e-4 * self.data.y_spread
+            error = torch.where(error.abs() < least, torch.copysign(error.new_tensor(least), error), error)
+            weight = weight * self.loss.slope(error) / error
+        ends = torch.stack([torch.ones_like(block.y), block.y], dim=2)
+        rows = torch.cat([block.encoded, ends], dim=2).double().mul_(weight.double().sqrt()[..., None])
+        self._sums = rows.mT @ rows if self._sums is None else self._sums.baddbmm_(rows.mT, rows)
+
+    def _solve(self) -> None:
+        assert self._sums is not None
+        sums, self._sums = self._sums, None
+        total = sums[:, -2:-1, -2:-1]
+        means = sums[:, :, -2:-1] / total
+        centred = sums - total * means @ means.mT
+        eigenvalues, directions = torch.linalg.eigh(centred[:, :-2, :-2])
+        projected = directions.mT @ centred[:, :-2, -1:]
+        # Directions without variance, such as the sum of a one-hot block, hold only rounding.
+        projected *= eigenvalues[..., None] > 1e-13 * eigenvalues[:, -1:, None]
+
+        penalties = self._candidates().to(self.device)
+        each = penalties.repeat_interleave(len(self.data.members), dim=0)
+        weights = directions @ (projected / (eigenvalues.clamp(min=1e-30)[..., None] + each[:, None]))
+        biases = means[:, -1:] - means[:, :-2].mT @ weights
+        best = self._validate(weights.float(), biases.float())
+        self.penalties = penalties.gather(1, best[:, None]).flatten().tolist()
+        choice = best.repeat_interleave(len(self.data.members))[:, None, None]
+        self.network.weights["weight"].copy_(weights.take_along_dim(choice, dim=2))
+        self.network.weights["bias"].copy_(biases.take_along_dim(choice, dim=2))
+
+    def _candidates(self) -> Tensor:
+        """[trials, penalties]."""
+        open_choice = PENALTIES if self.scores.any() else torch.full_like(PENALTIES, LEAST_SQUARES)
+        given = (trial.model.weight_decay for trial in self.trials)
+        return torch.stack([open_choice if own is None else torch.full_like(PENALTIES, own) for own in given])
+
+    def _validate(self, weights: Tensor, biases: Tensor) -> Tensor:
+        """Each trial's best penalty, by its place among the candidates."""
+
+        def losses(block: Block) -> Tensor:
+            error = torch.baddbmm(biases, block.encoded, weights) - block.y[..., None]
+            return (self.loss.value(error) * block.weight[..., None]).sum(1)
+
+        blocks = self.data.blocks(self.data.padded(self.data.val_rows))
+        total = sum(map(losses, blocks), torch.zeros_like(biases[:, 0]))
+        return total.view(len(self.trials), -1, len(PENALTIES)).sum(1).argmin(1)
+
+    @property
+    def can_checkpoint(self) -> bool:
+        return self._sums is None
+
+    def further_curves(self, trial: int) -> dict[str, float]:
+        if self.network.expansion.width > MOST_COEFFICIENT_CURVES:
+            return {}
+        predicting = (trial + 1) * len(self.data.members) - 1
+        slopes, intercept = self.network.coefficients(self.data.target, predicting)
+        return coefficient_metrics(slopes, intercept)
+
+
+def coefficient_metrics(slopes: dict[str, float], intercept: float) -> dict[str, float]:
+    """Under names that MLflow accepts, kept distinct."""
+    metrics = {"intercept": intercept}
+    for name, slope in slopes.items():
+        key = "coefficient/" + re.sub(r"\W+", "_", name, flags=re.ASCII)[:100]
+        while key in metrics:
+            key += "_"
+        metrics[key] = slope
+    return metrics
