@@ -82,7 +82,9 @@ class Regressor(RegressorMixin, BaseEstimator):
     def _overrides(self) -> dict[str, Any]:
         if isinstance(self.overrides, Mapping):
             return dict(flatten(self.overrides))
-        return assigned([self.overrides] if isinstance(self.overrides, str) else self.overrides or ())
+        return assigned(
+            [self.overrides] if isinstance(self.overrides, str) else self.overrides or ()
+        )
 
 
 def _add_column(frame: pd.DataFrame, values: Any, default_name: str) -> str:
@@ -91,7 +93,9 @@ def _add_column(frame: pd.DataFrame, values: Any, default_name: str) -> str:
         raise TabfitError("Regressor requires y to be passed, but the target y is None.")
     column = pd.DataFrame(values)
     if column.shape != (len(frame), 1):
-        raise TabfitError(f"X has {len(frame)} rows, but the {default_name} has shape {column.shape}.")
+        raise TabfitError(
+            f"X has {len(frame)} rows, but the {default_name} has shape {column.shape}."
+        )
     name = column.columns[0] if isinstance(column.columns[0], str) else default_name
     while name in frame.columns:
         name += "'"

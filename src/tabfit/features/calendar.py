@@ -25,7 +25,9 @@ class Calendar(Record):
     holidays: str | None
 
     @classmethod
-    def fit(cls, moment: str, seconds: np.ndarray, cycles: bool, holidays: str | None) -> "Calendar":
+    def fit(
+        cls, moment: str, seconds: np.ndarray, cycles: bool, holidays: str | None
+    ) -> "Calendar":
         times = np.unique(seconds[~np.isnan(seconds)])
         if len(times) < 2:
             return cls(moment=moment, start=0, cycles=[], holidays=None)
@@ -39,7 +41,9 @@ class Calendar(Record):
             and np.ptp(times % length) > 0
             and step < (27 * DAY if name != "season" else YEAR / 2)
         ]
-        return cls(moment=moment, start=times[0], cycles=covered if cycles else [], holidays=holidays)
+        return cls(
+            moment=moment, start=times[0], cycles=covered if cycles else [], holidays=holidays
+        )
 
     def parts(self, seconds: np.ndarray) -> dict[str, np.ndarray]:
         """Numbers, which are scaled like any other."""

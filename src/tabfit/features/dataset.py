@@ -1,15 +1,13 @@
 """The result of the `featurize` stage: arrays to train on, and the recipe that made them."""
 
-import json
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
-from tabfit.errors import listing
 from tabfit.features.features import Features, fit_features
 from tabfit.features.lags import History, plan_lags
-from tabfit.features.leaks import find_leak
+from tabfit.features.leaks import find_leak, leak_warning
 from tabfit.features.profile import Profile
 from tabfit.settings.schema import Record, Settings
 from tabfit.table.prepared import Prepared
@@ -19,7 +17,7 @@ from tabfit.table.summary import evenly
 
 SAMPLE_CELLS = 10_000_000
 SAMPLE_ROWS = 300_000
-ARRAYS = ("x", "y", "weight", "fold")
+ARRAYS = ("x", "y", "weight", "fold", "unit")
 
 
 class Description(Record):
@@ -40,6 +38,8 @@ class Dataset:
     y: np.ndarray
     weight: np.ndarray
     fold: np.ndarray
+    unit: np.ndarray
+    """Under a time split, the rank of the row's time."""
 
     @property
     def train_rows(self) -> np.ndarray:
@@ -76,13 +76,18 @@ def featurize(prepared: Prepared, settings: Settings, folder: Path | None = None
         features=features,
         profiles={name: Profile.fit(sample.values[name]) for name in features.columns},
         leak=leak,
-        warnings=[_leak_warning(leak, settings)] if leak else [],
+        warnings=[leak_warning(leak, settings)] if leak else [],
     )
 
     weight = schema.name_of("weight")
     y = table.columns(schema.target).values[schema.target]
     weights = table.columns(weight).values[weight] if weight else np.ones(table.count)
-    arrays = {"y": y, "weight": weights.astype(np.float32), "fold": prepared.fold}
+    arrays = {
+        "y": y,
+        "weight": weights.astype(np.float32),
+        "fold": prepared.fold,
+        "unit": prepared.unit,
+    }
     batches = (features.transform(rows, history) for rows in table.batches())
     if folder is None:
         return Dataset(about, np.concatenate(list(batches)), **arrays)
@@ -91,17 +96,11 @@ def featurize(prepared: Prepared, settings: Settings, folder: Path | None = None
     # Appended rather than mapped: a full disk is then an error, not a crash.
     with (folder / "x.npy").open("wb") as file:
         shape = (table.count, len(features.origins))
-        np.lib.format.write_array_header_1_0(file, {"descr": "<f4", "fortran_order": False, "shape": shape})
+        np.lib.format.write_array_header_1_0(
+            file, {"descr": "<f4", "fortran_order": False, "shape": shape}
+        )
         file.writelines(batch.data for batch in batches)
     for name, array in arrays.items():
         np.save(folder / f"{name}.npy", array)
     (folder / "features.json").write_text(about.model_dump_json(), encoding="utf-8")
     return Dataset.load(folder)
-
-
-def _leak_warning(leak: list[str], settings: Settings) -> str:
-    drop = json.dumps([*settings.data.drop, *leak], ensure_ascii=False, separators=(",", ":"))
-    return (
-        f"The target can be computed from {listing(leak)} alone. Unless that is known before the "
-        f"target is, these scores flatter the model: set data.drop={drop}."
-    )

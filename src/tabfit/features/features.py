@@ -103,14 +103,24 @@ class Features(Record):
     @cached_property
     def _constants(self) -> np.ndarray:
         rows = [
-            (own.scale.median, own.scale.reach, own.scale.center, own.scale.spread, own.kind == "flag")
+            (
+                own.scale.median,
+                own.scale.reach,
+                own.scale.center,
+                own.scale.spread,
+                own.kind == "flag",
+            )
             for own in self.inputs
         ]
         return np.array(rows, dtype=np.float64).T[:, :, None]
 
 
 def fit_features(
-    rows: Rows, schema: Schema, settings: FeatureSettings, lags: Lags | None, history: History | None
+    rows: Rows,
+    schema: Schema,
+    settings: FeatureSettings,
+    lags: Lags | None,
+    history: History | None,
 ) -> Features:
     """`rows` are training rows only. Whatever does not vary among them is left out."""
     used = {column.name: column.kind for column in schema.with_role("feature")}
@@ -122,9 +132,13 @@ def fit_features(
         moments = [moment for moment in moments if "date" in moment.parts]
 
     features = Features(
-        columns=[name for name, kind in used.items() if kind == "number" and _varies(rows.values[name])],
+        columns=[
+            name for name, kind in used.items() if kind == "number" and _varies(rows.values[name])
+        ],
         calendars=[
-            Calendar.fit(moment.name, rows.values[moment.name], settings.calendar, settings.holidays)
+            Calendar.fit(
+                moment.name, rows.values[moment.name], settings.calendar, settings.holidays
+            )
             for moment in moments
         ],
         lags=lags,
@@ -137,7 +151,9 @@ def fit_features(
     ]
     features.inputs = sorted(inputs, key=lambda own: own.kind != "number")
     categories = (name for name, kind in used.items() if kind == "category")
-    vocabularies = (Vocabulary.fit(name, rows.levels[name], settings.one_hot_levels) for name in categories)
+    vocabularies = (
+        Vocabulary.fit(name, rows.levels[name], settings.one_hot_levels) for name in categories
+    )
     features.vocabularies = list(filter(None, vocabularies))
 
     width = len(inputs) + sum(len(own.shares) + 1 for own in features.vocabularies)
@@ -170,5 +186,7 @@ def _fit_inputs(raw: Raw, source: int, settings: FeatureSettings) -> Iterator[In
         yield fitted(raw.name, "signal", Scale(median=float(np.nanmean(raw.values)), reach=2))
     missing = np.isnan(raw.values)
     if settings.missing_flags and not raw.is_signal and missing.any() and not missing.all():
-        bounds = Scale(median=scale.median, reach=scale.reach) if scale else Scale(median=0, reach=1e300)
+        bounds = (
+            Scale(median=scale.median, reach=scale.reach) if scale else Scale(median=0, reach=1e300)
+        )
         yield fitted(f"{raw.name} is missing", "flag", bounds)

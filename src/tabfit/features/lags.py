@@ -102,18 +102,24 @@ def plan_lags(settings: FeatureSettings, schema: Schema, split: Split) -> Lags |
                     f"features.lags: a value {steps} step(s) old is not yet known at "
                     f"features.horizon={settings.horizon}."
                 )
-            lags.append(Lag(name=f"{column}_{spelling}", column=column, newest=newest, oldest=oldest))
+            lags.append(
+                Lag(name=f"{column}_{spelling}", column=column, newest=newest, oldest=oldest)
+            )
     if not lags:
         return None
     moments = [moment.name for moment in schema.moments]
     if split.column not in moments and len(moments) != 1:
         raise TabfitError("features.lags needs one date column. With several, set split.column.")
     if split.by not in ("time", "none") and any(lag.column == schema.target for lag in lags):
-        raise TabfitError("Lags of the target need split.by=time, or test rows would feed training.")
+        raise TabfitError(
+            "Lags of the target need split.by=time, or test rows would feed training."
+        )
     readable = [column.name for column in schema.with_role("feature", "helper")]
     return Lags(
         moment=split.column if split.column in moments else moments[0],
-        groups=[require_name(name, readable, "features.lag_groups") for name in settings.lag_groups],
+        groups=[
+            require_name(name, readable, "features.lag_groups") for name in settings.lag_groups
+        ],
         horizon=settings.horizon,
         lags=lags,
     )
@@ -146,8 +152,12 @@ class History:
             own = rows.levels.get(name) or _as_levels(rows.values[name])
             pairs, codes = np.unique(codes * len(own.keys) + own.codes, return_inverse=True)
             joined = (divmod(pair, len(own.keys)) for pair in pairs.tolist())
-            names = [names[first] + JOINER * bool(at) + own.keys[second] for first, second in joined]
-        return self._keys(self._numbered(names)[codes], self._plan.ticks(rows.values[self._plan.moment]))
+            names = [
+                names[first] + JOINER * bool(at) + own.keys[second] for first, second in joined
+            ]
+        return self._keys(
+            self._numbered(names)[codes], self._plan.ticks(rows.values[self._plan.moment])
+        )
 
     def values(self, rows: Rows) -> list[np.ndarray]:
         """Each lag for these rows; NaN where the history has nothing."""

@@ -1,8 +1,12 @@
 """Finding columns that give the target away."""
 
+import json
+
 import numpy as np
 import pandas as pd
 
+from tabfit.errors import listing
+from tabfit.settings.schema import Settings
 from tabfit.table.rows import Rows
 from tabfit.table.schema import Schema
 from tabfit.table.summary import evenly
@@ -33,7 +37,10 @@ def find_leak(rows: Rows, schema: Schema) -> list[str]:
             return found
     for name in (column.name for column in features if column.kind == "category"):
         groups = target.groupby(rows.levels[name].codes)
-        if groups.ngroups < len(y) / 3 and (y - groups.transform("mean")).var() < UNEXPLAINED * y.var():
+        if (
+            groups.ngroups < len(y) / 3
+            and (y - groups.transform("mean")).var() < UNEXPLAINED * y.var()
+        ):
             return [name]
     return []
 
@@ -55,3 +62,11 @@ def _linear_leak(numbers: pd.DataFrame, y: np.ndarray) -> list[str]:
             if (y[whole] - fitted).var() < UNEXPLAINED * y[whole].var():
                 return [str(name) for name in numbers.columns[np.sort(ranked[:count])]]
     return []
+
+
+def leak_warning(leak: list[str], settings: Settings) -> str:
+    drop = json.dumps([*settings.data.drop, *leak], ensure_ascii=False, separators=(",", ":"))
+    return (
+        f"The target can be computed from {listing(leak)} alone. Unless that is known before the "
+        f"target is, these scores flatter the model: set data.drop={drop}."
+    )

@@ -7,7 +7,9 @@ from tabfit.networks.stack import Stack
 from tabfit.settings.schema import LinearSettings, MlpSettings
 
 
-def build_network(features: Features, settings: LinearSettings | MlpSettings, members: int) -> Stack:
+def build_network(
+    features: Features, settings: LinearSettings | MlpSettings, members: int
+) -> Stack:
     if isinstance(settings, LinearSettings):
         return Linear(features, settings, members)
     return Mlp(features, settings, members)

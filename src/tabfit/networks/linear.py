@@ -31,10 +31,14 @@ class Linear(Stack):
         front, scales = self.expansion, [own.scale for own in self.features.inputs]
         large = len(front.large)
         center = np.array([0] * large + [s.center for s in scales] + front.share.tolist())
-        spread = np.array([target.spread] * large + [s.spread for s in scales] + (1 / front.gain).tolist())
+        spread = np.array(
+            [target.spread] * large + [s.spread for s in scales] + (1 / front.gain).tolist()
+        )
         slopes = np.array(self.weights["weight"][member, :, 0].tolist()) * target.spread / spread
         intercept = self.weights["bias"][member].item() * target.spread + target.center
-        return dict(zip(_unique(front.names), slopes.tolist(), strict=True)), intercept - slopes @ center
+        return dict(
+            zip(_unique(front.names), slopes.tolist(), strict=True)
+        ), intercept - slopes @ center
 
 
 def _unique(names: list[str]) -> list[str]:

@@ -50,7 +50,9 @@ class Stack(nn.Module):
         return self.expansion.width
 
     def summary(self) -> str:
-        lines = [f"{type(self).__name__}: {self.members} member(s), {self.expansion.width} features"]
+        lines = [
+            f"{type(self).__name__}: {self.members} member(s), {self.expansion.width} features"
+        ]
         for name, weight in self.named_weights().items():
             shape = " × ".join(map(str, weight.shape[1:]))
             lines.append(f"  {name:<12}{shape:>14}{weight[0].numel():>12,}")

@@ -32,15 +32,21 @@ class Drift:
         stride = len(rows) // 5000 | 1
         for name, profile in self._profiles.items():
             values = rows.values[name]
-            self._outside[name] += int(np.count_nonzero((values < profile.low) | (values > profile.high)))
+            self._outside[name] += int(
+                np.count_nonzero((values < profile.low) | (values > profile.high))
+            )
             self._counts[name] = self._counts[name] + profile.counts(values[::stride])
         for at, own in enumerate(self._vocabularies, start=-len(self._vocabularies)):
             codes, levels, name = batch.x[:, at].astype(int), rows.levels[own.column], own.column
             if (unseen := codes == UNKNOWN).any():
                 self._unseen[name] += int(unseen.sum())
-                self._examples.setdefault(name, [levels.keys[code] for code in np.unique(levels.codes[unseen])[:3]])
+                self._examples.setdefault(
+                    name, [levels.keys[code] for code in np.unique(levels.codes[unseen])[:3]]
+                )
             bins = np.where(unseen, len(own.shares), np.minimum(codes, len(own.shares)))
-            self._counts[name] = self._counts[name] + np.bincount(bins, minlength=len(own.shares) + 1)
+            self._counts[name] = self._counts[name] + np.bincount(
+                bins, minlength=len(own.shares) + 1
+            )
 
     def notes(self) -> list[str]:
         notes = [
@@ -49,7 +55,9 @@ class Drift:
             for name, count in self._unseen.most_common(MOST_NOTES)
         ]
         if outside := (+self._outside).most_common():
-            names = ", ".join(f"{name!r} ({counted(count, 'row')})" for name, count in outside[:MOST_NOTES])
+            names = ", ".join(
+                f"{name!r} ({counted(count, 'row')})" for name, count in outside[:MOST_NOTES]
+            )
             more = f" and {len(outside) - MOST_NOTES} more" if len(outside) > MOST_NOTES else ""
             notes.append(f"Outside the training range: {names}{more}.")
         if self._rows >= FEWEST_ROWS and (drifted := self._drifted()):
@@ -67,4 +75,8 @@ class Drift:
             then, now = np.array(shares) + 0.005, counts / counts.sum() + 0.005
             by_chance = 2 * len(shares) / counts.sum()
             shifts[name] = float(((now - then) * np.log(now / then)).sum()) - by_chance
-        return [name for name in sorted(shifts, key=lambda name: -shifts[name]) if shifts[name] > LARGE_SHIFT]
+        return [
+            name
+            for name in sorted(shifts, key=lambda name: -shifts[name])
+            if shifts[name] > LARGE_SHIFT
+        ]

@@ -18,7 +18,9 @@ def origin_masks(predictor: Predictor) -> dict[str, np.ndarray]:
 def typical_row(predictor: Predictor) -> np.ndarray:
     """Every number at its median, and every category at the average of its levels."""
     features = predictor.features
-    return np.append(features.typical_inputs(), [UNKNOWN] * len(features.vocabularies)).astype(np.float32)
+    return np.append(features.typical_inputs(), [UNKNOWN] * len(features.vocabularies)).astype(
+        np.float32
+    )
 
 
 def explain(predictor: Predictor, x: np.ndarray) -> tuple[float, dict[str, np.ndarray]]:
@@ -42,6 +44,10 @@ def explain(predictor: Predictor, x: np.ndarray) -> tuple[float, dict[str, np.nd
         for order in orders:
             switched = np.logical_or.accumulate(switches[order[:-1]])
             between = np.where(switched[:, None], piece, typical).reshape(-1, x.shape[1])
-            path = [np.full_like(whole, base), predictor.outputs(between).reshape(-1, len(piece)), whole]
+            path = [
+                np.full_like(whole, base),
+                predictor.outputs(between).reshape(-1, len(piece)),
+                whole,
+            ]
             contributions[order, start : start + size] += np.diff(np.concatenate(path), axis=0)
     return base, dict(zip(masks, contributions / len(orders), strict=True))

@@ -89,7 +89,9 @@ def next_steps(predictor: Predictor) -> Iterator[Batch]:
     needed = [*features.columns, *(own.column for own in features.vocabularies)]
     needed += [calendar.moment for calendar in features.calendars]
     if absent := [name for name in needed if name != lags.moment and name not in rows.levels]:
-        raise TabfitError(f"Give a FILE with the next rows: this model also needs {listing(absent)}.")
+        raise TabfitError(
+            f"Give a FILE with the next rows: this model also needs {listing(absent)}."
+        )
     cells = {lags.moment: pa.array(list(map(date_text, rows.values[lags.moment])))}
     cells |= {name: pa.array(own.texts(), pa.string()) for name, own in rows.levels.items()}
     yield predictor.batch(cells, rows, predictor.history(rows))

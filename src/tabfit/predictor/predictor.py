@@ -84,7 +84,11 @@ class Predictor:
 
     def coefficients(self) -> tuple[dict[str, float], float] | None:
         """A linear model's slopes and intercept, in the data's own units."""
-        return self.network.coefficients(self.recipe.target) if isinstance(self.network, Linear) else None
+        return (
+            self.network.coefficients(self.recipe.target)
+            if isinstance(self.network, Linear)
+            else None
+        )
 
     @property
     def output_names(self) -> list[str]:
@@ -104,7 +108,9 @@ class Predictor:
         if features.lags:
             names.update(features.lags.groups)
             moments.add(features.lags.moment)
-        names.update(name for m in self.schema.moments if m.name in moments for name in m.parts.values())
+        names.update(
+            name for m in self.schema.moments if m.name in moments for name in m.parts.values()
+        )
         return [column for column in self.schema.columns if column.name in names]
 
     @cached_property
@@ -121,7 +127,9 @@ class Predictor:
         names = reading.columns or self.schema.headerless_names
         return open_file(path, reading.model_copy(update={"columns": names}), self.input_names)
 
-    def batches(self, source: Source, reading: ReadingSettings, scored: bool = False) -> Iterator[Batch]:
+    def batches(
+        self, source: Source, reading: ReadingSettings, scored: bool = False
+    ) -> Iterator[Batch]:
         """`scored` also reads the target, where it is given, to compare with."""
         extra = [c for c in self.schema.with_role("target") if scored and c not in self.optional]
         typist = Typist(source, self.schema, reading, self.required, self.optional, extra)
@@ -150,7 +158,9 @@ class Predictor:
                 members = self.network(torch.tensor(piece)[None]).numpy()
                 encoded[0, start : start + size] = members.mean(0)
                 if level and self.recipe.intervals:
-                    encoded[1:, start : start + size] = self.recipe.intervals.bounds(piece, members, level)
+                    encoded[1:, start : start + size] = self.recipe.intervals.bounds(
+                        piece, members, level
+                    )
         return self.recipe.target.decode(encoded)
 
     def _collect(self, X: Any, level: float | None) -> np.ndarray:
@@ -164,12 +174,16 @@ class Predictor:
         return np.concatenate(parts, axis=1) if parts else np.empty((3 if level else 1, 0))
 
     def _frame(self, X: Any) -> Source:
-        if isinstance(X, pd.Series) or (isinstance(X, Mapping) and all(map(pd.api.types.is_scalar, X.values()))):
+        if isinstance(X, pd.Series) or (
+            isinstance(X, Mapping) and all(map(pd.api.types.is_scalar, X.values()))
+        ):
             X = [dict(X)]
         frame = X if isinstance(X, pd.DataFrame) else pd.DataFrame(X)
         if isinstance(frame.columns, pd.RangeIndex) and not isinstance(X, pd.DataFrame):
             names = [c.name for c in self.schema.columns if c.role not in ("target", "weight")]
             if len(names) != frame.shape[1]:
-                raise TabfitError(f"X has {frame.shape[1]} features, but the model expects {len(names)}.")
+                raise TabfitError(
+                    f"X has {frame.shape[1]} features, but the model expects {len(names)}."
+                )
             frame.columns = pd.Index(names)
         return Frame(frame)

@@ -20,7 +20,11 @@ def save_predictor(predictor: Predictor, folder: Path) -> None:
     tensors = predictor.network.state_dict()
     weights = safetensors.torch.save({name: own.contiguous() for name, own in tensors.items()})
     recipe = predictor.recipe.model_dump(mode="json")
-    stored = {"format_version": FORMAT_VERSION, "checksum": _checksum(recipe, weights), "recipe": recipe}
+    stored = {
+        "format_version": FORMAT_VERSION,
+        "checksum": _checksum(recipe, weights),
+        "recipe": recipe,
+    }
     (folder / WEIGHTS).write_bytes(weights)
     (folder / RECIPE).write_text(json.dumps(stored, ensure_ascii=False), encoding="utf-8")
 

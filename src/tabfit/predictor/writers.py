@@ -39,7 +39,9 @@ def _csv_rows(columns: list[pa.Array]) -> pa.Buffer:
 
 def _as_text(cells: pa.StringArray) -> pa.StringArray:
     """Put an apostrophe before whatever a spreadsheet would run as a formula."""
-    if holds(cells, b"=", b"+", b"@", b"\t", b"\r") or (holds(cells, b"-") and not _is_numeric(cells)):
+    if holds(cells, b"=", b"+", b"@", b"\t", b"\r") or (
+        holds(cells, b"-") and not _is_numeric(cells)
+    ):
         risky = pc.match_substring_regex(cells, _FORMULA_START)
         if risky.true_count:
             risky = pc.and_not(risky, pc.match_substring_regex(cells, _HARMLESS))
@@ -55,5 +57,7 @@ def write_parquet(tables: Iterable[pa.Table], path: Path) -> None:
     with ExitStack() as stack:
         writer = None
         for table in tables:
-            writer = writer or stack.enter_context(pyarrow.parquet.ParquetWriter(path, table.schema))
+            writer = writer or stack.enter_context(
+                pyarrow.parquet.ParquetWriter(path, table.schema)
+            )
             writer.write_table(table)

@@ -1,7 +1,7 @@
 """One resolved configuration from conf/ < the experiment < params.yaml < the command line."""
 
 from collections.abc import Iterable, Mapping
-from copy import deepcopy
+from copy import copy, deepcopy
 from pathlib import Path
 from typing import Any
 
@@ -35,6 +35,11 @@ class Composer:
         self.params = read_params(folder / PARAMS) if folder else {}
         self._composed: dict[tuple[str, ...], Values] = {}
 
+    def without_params(self) -> "Composer":
+        bare = copy(self)
+        bare.params = {}
+        return bare
+
     def compose(self, arguments: Iterable[str] = ()) -> Settings:
         return self.resolve(assigned(arguments))
 
@@ -64,6 +69,13 @@ class Composer:
                     )
             self._composed[overrides] = self._load(overrides)
         return deepcopy(self._composed[overrides])
+
+    def search_space(self, kind: str) -> dict[str, str]:
+        """Sweep expressions by key, from conf/search/."""
+        found = self.loader.repository.load_config(f"search/{kind}.yaml")
+        assert found is not None
+        tree: Any = OmegaConf.to_container(found.config)
+        return dict(flatten(tree))
 
     def _load(self, overrides: tuple[str, ...]) -> Values:
         try:

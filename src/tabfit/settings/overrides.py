@@ -63,6 +63,11 @@ def hydra_override(text: str) -> Override | None:
         return None
 
 
+def hydra_argument(key: str, text: str) -> str:
+    """For Hydra's own composing, which must take any key: tabfit has checked it."""
+    return f"{key}={text}" if key in ("model", "experiment") else f"++{key}={text}"
+
+
 def quoted(text: str) -> str:
     return "'" + text.replace("'", "\\'") + "'"
 

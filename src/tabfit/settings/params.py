@@ -47,7 +47,9 @@ def _load(yaml: YAML, path: Path) -> Any:
     try:
         tree = yaml.load(path) or {}
     except YAMLError as error:
-        raise TabfitError(f"{path.name} is not valid YAML: {' '.join(str(error).split())}") from None
+        raise TabfitError(
+            f"{path.name} is not valid YAML: {' '.join(str(error).split())}"
+        ) from None
     if not isinstance(tree, dict):
         raise TabfitError(f"{path.name} must hold `key: value` lines.")
     if isinstance(tree.get("model"), str):  # As `dvc exp run -S model=linear` writes it.

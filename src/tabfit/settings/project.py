@@ -33,3 +33,13 @@ def scratch_folder() -> Path:
     folder = store_folder() / ".tabfit"
     folder.mkdir(exist_ok=True)
     return folder
+
+
+def data_file(path: str) -> Path:
+    """`data.path` counts from the project's folder, wherever in it a command is run."""
+    folder = project_folder()
+    return Path(path).expanduser() if folder == Path.cwd() else folder / Path(path).expanduser()
+
+
+def sqlite_uri(database: Path) -> str:
+    return "sqlite:///" + database.as_posix().replace("%", "%25").replace("?", "%3F")

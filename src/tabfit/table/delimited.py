@@ -127,7 +127,10 @@ class DelimitedFile(Sheet):
                 pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
             )
             for batch in reader:
-                columns, surplus = batch.columns[: len(self.columns)], batch.columns[len(self.columns) :]
+                columns, surplus = (
+                    batch.columns[: len(self.columns)],
+                    batch.columns[len(self.columns) :],
+                )
                 if not all(map(_is_plain, columns)) or any(map(_longest, surplus)):
                     raise pa.ArrowInvalid("left to the csv module")
                 yield pa.table(columns, names=self.columns)

@@ -58,7 +58,9 @@ def open_file(path: Path, reading: ReadingSettings, expected: Collection[str] = 
         if suffix in (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"):
             return Workbook(path, reading, expected)
         if suffix in (".jsonl", ".ndjson"):
-            return Records(name, partial(_json_lines, open_text(open_bytes, reading.encoding, name), name))
+            return Records(
+                name, partial(_json_lines, open_text(open_bytes, reading.encoding, name), name)
+            )
         return DelimitedFile(name, open_bytes, reading, expected)
 
 

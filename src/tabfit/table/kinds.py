@@ -58,10 +58,14 @@ def find_kind(name: str, cells: pa.Array, missing: Collection[str], given: Kind 
     numbers = {text: number for text in texts if (number := parse_either_way(text))}
     if given == "number" or _mostly(texts, numbers.__contains__):
         units = Counter(numbers[text].unit for text in numbers)
-        unit = max(units, key=lambda unit: units[unit] * (100 if SIGN.fullmatch(unit) else 1), default="")
+        unit = max(
+            units, key=lambda unit: units[unit] * (100 if SIGN.fullmatch(unit) else 1), default=""
+        )
         # A bare 900 beside 5k is not 900k: only signs may be left off some cells.
         if SIGN.fullmatch(unit) or len(units) == 1 or units[""] > len(numbers) * 0.8:
-            if any(re.fullmatch(r"0\d+", text) for text in numbers) and not (given or part_named(name)):
+            if any(re.fullmatch(r"0\d+", text) for text in numbers) and not (
+                given or part_named(name)
+            ):
                 return found("category", "codes with leading zeros")
             values = np.repeat([n.value for n in numbers.values()], [texts[t] for t in numbers])
             finding = found("number", f"numbers in {unit}" if unit else "numbers", unit=unit)

@@ -26,6 +26,7 @@ class Prepared:
     table: Table
     split: Split
     fold: np.ndarray
+    unit: np.ndarray
 
     @property
     def notes(self) -> list[str]:
@@ -33,32 +34,43 @@ class Prepared:
 
     def without_test_rows(self, settings: SplitSettings) -> "Prepared":
         """The same table with every row available for training."""
-        return Prepared(self.table, *make_split(self.table, settings.model_copy(update={"test_size": 0})))
+        return Prepared(
+            self.table, *make_split(self.table, settings.model_copy(update={"test_size": 0}))
+        )
 
     @classmethod
     def load(cls, folder: Path) -> "Prepared":
         stored = _Stored.model_validate_json((folder / "table.json").read_bytes())
         table = Table(stored.table_schema, stored.count, stored.notes, folder / "rows.parquet")
-        return cls(table, stored.split, np.load(folder / "fold.npy"))
+        return cls(table, stored.split, np.load(folder / "fold.npy"), np.load(folder / "unit.npy"))
+
+
+def helper_columns(source: Source, settings: Settings) -> set[str]:
+    """Columns that the split or the lags read, even if they are no features."""
+    lags = settings.features.lags
+    wanted = [settings.split.column, *settings.features.lag_groups]
+    wanted += lags if isinstance(lags, dict) else []
+    return {found for name in wanted if name and (found := find_name(name, source.columns))}
 
 
 def prepare(source: Source, settings: Settings, folder: Path | None = None) -> Prepared:
     """Type and split the source, into `folder` or into memory."""
     if not settings.data.target:
         raise TabfitError("Set data.target to the column to predict.")
-    lags = settings.features.lags
-    wanted = [settings.split.column, *settings.features.lag_groups]
-    wanted += lags if isinstance(lags, dict) else []
-    helpers = {found for name in wanted if name and (found := find_name(name, source.columns))}
     if folder:
         folder.mkdir(parents=True, exist_ok=True)
-    table = read_table(source, settings.data, helpers, folder and folder / "rows.parquet")
-    split, fold = make_split(table, settings.split)
+    table = read_table(
+        source, settings.data, helper_columns(source, settings), folder and folder / "rows.parquet"
+    )
+    split, fold, unit = make_split(table, settings.split)
     if split.by == "group" and split.column:
         group = table.schema.column(split.column)
         group.role, group.reason = "helper", "divides the rows; new groups are unseen by design"
     if folder:
-        stored = _Stored(table_schema=table.schema, count=table.count, notes=table.notes, split=split)
+        stored = _Stored(
+            table_schema=table.schema, count=table.count, notes=table.notes, split=split
+        )
         (folder / "table.json").write_text(stored.model_dump_json(indent=1), encoding="utf-8")
         np.save(folder / "fold.npy", fold)
-    return Prepared(table, split, fold)
+        np.save(folder / "unit.npy", unit)
+    return Prepared(table, split, fold, unit)

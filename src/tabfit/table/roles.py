@@ -65,7 +65,9 @@ def decide_roles(source: Source, data: DataSettings, helpers: Collection[str] = 
     )
 
 
-def _findings(source: Source, data: DataSettings, given: dict[str | None, Kind]) -> dict[str, Finding]:
+def _findings(
+    source: Source, data: DataSettings, given: dict[str | None, Kind]
+) -> dict[str, Finding]:
     """Each column is judged by the first batch in which it is not empty."""
     missing = {fold(text) for text in data.missing}
     findings: dict[str, Finding] = {}

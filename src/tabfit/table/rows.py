@@ -76,7 +76,9 @@ class Rows:
         for name in batches[0].levels:
             known: dict[str, int] = {}
             codes = [
-                np.array([known.setdefault(key, len(known)) for key in own.keys], np.int32)[own.codes]
+                np.array([known.setdefault(key, len(known)) for key in own.keys], np.int32)[
+                    own.codes
+                ]
                 for own in (batch.levels[name] for batch in batches)
             ]
             rows.levels[name] = Levels(np.concatenate(codes), list(known))

@@ -27,8 +27,8 @@ class Split(Record):
     notes: list[str]
 
 
-def make_split(table: Table, settings: SplitSettings) -> tuple[Split, np.ndarray]:
-    """The split, and for each row its fold, TEST or UNUSED."""
+def make_split(table: Table, settings: SplitSettings) -> tuple[Split, np.ndarray, np.ndarray]:
+    """The split and, for each row, its fold (or TEST, or UNUSED) and its unit's place in order."""
     usable, notes = _usable_rows(table)
     by, column = _method(table, settings, usable)
     if column and by == "time":
@@ -39,7 +39,9 @@ def make_split(table: Table, settings: SplitSettings) -> tuple[Split, np.ndarray
     elif by == "none":
         keys = np.arange(table.count)
     else:
-        names = [column] if column else [c.name for c in table.schema.with_role("feature", "target")]
+        names = (
+            [column] if column else [c.name for c in table.schema.with_role("feature", "target")]
+        )
         keys = np.concatenate([_hashes(rows) for rows in table.batches(names)])
 
     # A unit is one timestamp, one group, or a row with its exact copies. It is never divided.
@@ -53,7 +55,11 @@ def make_split(table: Table, settings: SplitSettings) -> tuple[Split, np.ndarray
     fold[usable] = _divide(np.bincount(units), test_size, folds)[units]
 
     train_rows, test_rows = int((fold >= 0).sum()), int((fold == TEST).sum())
-    how = {"random": "at random", "group": f"by groups of {column!r}", "time": f"by time ({column})"}
+    how = {
+        "random": "at random",
+        "group": f"by groups of {column!r}",
+        "time": f"by time ({column})",
+    }
     description = f"No split: all {train_rows:,} rows train, so there is no test error."
     if by != "none":
         description = f"Split {how[by]}: {train_rows:,} rows train, {test_rows:,} test"
@@ -71,7 +77,9 @@ def make_split(table: Table, settings: SplitSettings) -> tuple[Split, np.ndarray
         description=description,
         notes=notes,
     )
-    return split, fold
+    unit = np.zeros(table.count, dtype=np.int32)
+    unit[usable] = units
+    return split, fold, unit
 
 
 def _usable_rows(table: Table) -> tuple[np.ndarray, list[str]]:

@@ -50,7 +50,10 @@ def summarise(table: Table) -> Summary:
     ]
     first = table.take(np.arange(min(SHOWN_ROWS, table.count)))
     return Summary(
-        rows=table.count, columns=columns, head=as_records(first, table.schema.columns), notes=table.notes
+        rows=table.count,
+        columns=columns,
+        head=as_records(first, table.schema.columns),
+        notes=table.notes,
     )
 
 

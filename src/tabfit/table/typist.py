@@ -45,7 +45,9 @@ class Typist:
         self.source_names = {own: name for own, name in found.items() if name is not None}
         self._columns = [c for c in (*required, *optional) if c.name in self.source_names]
         self._moments = [
-            moment for moment in schema.moments if self.source_names.keys() >= {*moment.parts.values()}
+            moment
+            for moment in schema.moments
+            if self.source_names.keys() >= {*moment.parts.values()}
         ]
         self._missing = {fold(text) for text in (*schema.missing, *reading.missing)}
         numbers = filter(None, map(parse_either_way, self._missing))

@@ -89,7 +89,8 @@ def fit_stack(
         val_rows, held_out = _held_out_predictions(network, data)
         seconds = (time.perf_counter() - started) / len(trials)
         return [
-            _result(module, trial, val_rows, held_out[trial], seconds) for trial in range(len(trials))
+            _result(module, trial, val_rows, held_out[trial], seconds)
+            for trial in range(len(trials))
         ]
 
 
@@ -120,7 +121,9 @@ def _result(
     first = trial * len(data.members)
     predicting = [first + at for at, member in enumerate(data.members) if member.predicts]
     network = build_network(data.dataset.about.features, settings.model, len(predicting))
-    network.load_state_dict({name: own[predicting] for name, own in module.network.state_dict().items()})
+    network.load_state_dict(
+        {name: own[predicting] for name, own in module.network.state_dict().items()}
+    )
 
     about = data.dataset.about
     recipe = Recipe(

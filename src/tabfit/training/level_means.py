@@ -14,12 +14,17 @@ from tabfit.training.plan import Member
 PRIOR_ROWS = 5.0
 
 
-def level_means(data: Dataset, y: np.ndarray, front: Expansion, members: Sequence[Member]) -> Tensor:
+def level_means(
+    data: Dataset, y: np.ndarray, front: Expansion, members: Sequence[Member]
+) -> Tensor:
     """[members, folds + 1, slots]: from a member's rows outside each fold, and last from all."""
     folds, size, rows = data.about.split.folds, front.means.shape[1], data.train_rows
     sums, counts = np.zeros((2, folds + 1, size))
     fold = data.fold[rows].astype(np.int64)
-    fold_sums, fold_rows = np.bincount(fold, y[rows], folds + 1), np.bincount(fold, minlength=folds + 1)
+    fold_sums, fold_rows = (
+        np.bincount(fold, y[rows], folds + 1),
+        np.bincount(fold, minlength=folds + 1),
+    )
     for column, offset in zip(front.large.tolist(), front.offset.tolist(), strict=True):
         codes = data.x[rows, column].astype(np.int64)
         known = codes >= 0

@@ -36,10 +36,14 @@ class LinearModule(StackModule):
             # Other losses are squared error reweighted by the last round's errors.
             error = self.network.compute(self.network.named_weights(), block.encoded) - block.y
             least = 1e-4 * self.data.y_spread
-            error = torch.where(error.abs() < least, torch.copysign(error.new_tensor(least), error), error)
+            error = torch.where(
+                error.abs() < least, torch.copysign(error.new_tensor(least), error), error
+            )
             weight = weight * self.loss.slope(error) / error
         ends = torch.stack([torch.ones_like(block.y), block.y], dim=2)
-        rows = torch.cat([block.encoded, ends], dim=2).double().mul_(weight.double().sqrt()[..., None])
+        rows = (
+            torch.cat([block.encoded, ends], dim=2).double().mul_(weight.double().sqrt()[..., None])
+        )
         self._sums = rows.mT @ rows if self._sums is None else self._sums.baddbmm_(rows.mT, rows)
 
     def _solve(self) -> None:
@@ -55,7 +59,9 @@ class LinearModule(StackModule):
 
         penalties = self._candidates().to(self.device)
         each = penalties.repeat_interleave(len(self.data.members), dim=0)
-        weights = directions @ (projected / (eigenvalues.clamp(min=1e-30)[..., None] + each[:, None]))
+        weights = directions @ (
+            projected / (eigenvalues.clamp(min=1e-30)[..., None] + each[:, None])
+        )
         biases = means[:, -1:] - means[:, :-2].mT @ weights
         best = self._validate(weights.float(), biases.float())
         self.penalties = penalties.gather(1, best[:, None]).flatten().tolist()
@@ -67,7 +73,9 @@ class LinearModule(StackModule):
         """[trials, penalties]."""
         open_choice = PENALTIES if self.scores.any() else torch.full_like(PENALTIES, LEAST_SQUARES)
         given = (trial.model.weight_decay for trial in self.trials)
-        return torch.stack([open_choice if own is None else torch.full_like(PENALTIES, own) for own in given])
+        return torch.stack(
+            [open_choice if own is None else torch.full_like(PENALTIES, own) for own in given]
+        )
 
     def _validate(self, weights: Tensor, biases: Tensor) -> Tensor:
         """Each trial's best penalty, by its place among the candidates."""

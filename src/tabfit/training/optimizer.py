@@ -16,7 +16,9 @@ def schedule(model: ModelSettings, step: int, steps: int) -> float:
     if step + 1 < warm:
         return (step + 1) / warm
     left = min(1.0, (steps - step) / (steps - warm))
-    return {"constant": 1.0, "linear": left, "cosine": math.sin(left * math.pi / 2) ** 2}[model.schedule]
+    return {"constant": 1.0, "linear": left, "cosine": math.sin(left * math.pi / 2) ** 2}[
+        model.schedule
+    ]
 
 
 class StackOptimizer(torch.optim.Optimizer):
@@ -33,11 +35,19 @@ class StackOptimizer(torch.optim.Optimizer):
         self.kind = models[0].optimizer
         new = self.values.new_tensor
         self.lr = new([[model.lr] for model in models])
-        decays = torch.cat([new(float(name.startswith("weight"))).expand(size) for name, size in zip(weights, sizes, strict=True)])
+        decays = torch.cat(
+            [
+                new(float(name.startswith("weight"))).expand(size)
+                for name, size in zip(weights, sizes, strict=True)
+            ]
+        )
         self.decay = new([[model.weight_decay or 0.0] for model in models]) * decays
         self.has_decay = bool(self.decay.any())
         self.betas = (0.9, 0.999)
-        self.state[self.values] = {"mean": torch.zeros_like(self.values), "square": torch.zeros_like(self.values)}
+        self.state[self.values] = {
+            "mean": torch.zeros_like(self.values),
+            "square": torch.zeros_like(self.values),
+        }
 
     def update(self, gradients: Sequence[Tensor], step: int, share: float) -> None:
         values, state = self.values, self.state[self.values]

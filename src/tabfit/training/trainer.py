@@ -32,9 +32,13 @@ def check_trainer_settings(settings: Mapping[str, Any]) -> None:
                 f"model.patience set the length of training; the Trainer takes {', '.join(PASSED_ON)}."
             )
         choices = [f"trainer.{name}" for name in (*OWN, *PASSED_ON)]
-        raise TabfitError(f"There is no setting 'trainer.{key}'. {suggestion(f'trainer.{key}', choices)}")
+        raise TabfitError(
+            f"There is no setting 'trainer.{key}'. {suggestion(f'trainer.{key}', choices)}"
+        )
     if str(settings["precision"]) not in ("auto", "32", "32-true", "bf16", "bf16-mixed"):
-        raise TabfitError(f"trainer.precision must be auto, 32 or bf16, not {settings['precision']!r}.")
+        raise TabfitError(
+            f"trainer.precision must be auto, 32 or bf16, not {settings['precision']!r}."
+        )
 
 
 def choose_accelerator(settings: Mapping[str, Any], work: float) -> str:
@@ -73,7 +77,9 @@ def build_trainer(
 @contextmanager
 def training_conditions(step_work: float) -> Iterator[None]:
     """Quiet and quick while training; the caller's process is left as it was."""
-    loggers = [logging.getLogger(name) for name in ("pytorch_lightning", "lightning_fabric", "lightning")]
+    loggers = [
+        logging.getLogger(name) for name in ("pytorch_lightning", "lightning_fabric", "lightning")
+    ]
     levels, threads = [logger.level for logger in loggers], torch.get_num_threads()
     for logger in loggers:
         logger.setLevel(logging.ERROR)

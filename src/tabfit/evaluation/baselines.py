@@ -1,0 +1,85 @@
+"""Simpler ways to predict, scored on the same rows as the model."""
+
+import numpy as np
+import pandas as pd
+
+from tabfit.evaluation.metrics import Metrics, rmse
+from tabfit.features.dataset import Dataset
+from tabfit.table.summary import evenly
+from tabfit.table.table import Table
+
+BOOSTING_CELLS = 4_000_000
+BOOSTING_LEVELS = 250
+LABELS = {
+    "mean": "the mean",
+    "previous": "the previous value",
+    "linear": "the linear model",
+    "boosting": "gradient boosting",
+}
+
+
+def baseline_errors(metrics: Metrics, part: str) -> dict[str, float]:
+    """The RMSE of each baseline that was scored on this part of the rows, by label."""
+    keys = {label: f"baseline_{name}_{part}_rmse" for name, label in LABELS.items()}
+    return {label: metrics[key] for label, key in keys.items() if key in metrics}
+
+
+def mean_baseline(data: Dataset, val_rows: np.ndarray) -> Metrics:
+    train = data.train_rows
+    fold, weight = data.fold[train], data.weight[train]
+    sums, weights = np.bincount(fold, data.y[train] * weight), np.bincount(fold, weight)
+    mean = sums.sum() / weights.sum()
+    metrics = {"baseline_mean_train_rmse": rmse(data, train, mean)}
+    if len(val_rows):
+        if data.about.split.by == "time":
+            by_fold = np.append(mean, (sums.cumsum() / weights.cumsum())[:-1])
+        else:
+            by_fold = (sums.sum() - sums) / (weights.sum() - weights)
+        metrics["baseline_mean_val_rmse"] = rmse(data, val_rows, by_fold[data.fold[val_rows]])
+    if len(data.test_rows):
+        metrics["baseline_mean_test_rmse"] = rmse(data, data.test_rows, mean)
+    return metrics
+
+
+def previous_value_baseline(data: Dataset, table: Table, horizon: int) -> Metrics:
+    """The target `horizon` timestamps earlier, within the lags' groups if there are any."""
+    if data.about.split.by != "time" or not len(data.test_rows):
+        return {}
+    rows = np.union1d(data.train_rows, data.test_rows)
+    frame = pd.DataFrame({"group": 0, "time": data.unit[rows], "y": data.y[rows]}, index=rows)
+    lags = data.about.features.lags
+    for name in lags.groups if lags else ():
+        column = table.columns(name)
+        keys = column.levels[name].texts() if name in column.levels else column.values[name]
+        frame["group"] = frame.groupby(["group", keys[rows]], dropna=False).ngroup()
+    earlier = frame.groupby(["group", "time"])["y"].mean().groupby("group").shift(horizon)
+    previous = frame.loc[data.test_rows].join(earlier.rename("previous"), on=["group", "time"])[
+        "previous"
+    ]
+    predictions = previous.fillna(data.y[data.train_rows].mean()).to_numpy()
+    return {"baseline_previous_test_rmse": rmse(data, data.test_rows, predictions)}
+
+
+def boosting_baseline(data: Dataset) -> Metrics:
+    """scikit-learn's gradient boosting with its defaults, on a sample of a large table."""
+    from sklearn.ensemble import HistGradientBoostingRegressor
+
+    if not len(test := data.test_rows):
+        return {}
+    is_code = np.arange(data.x.shape[1]) >= len(data.about.features.inputs)
+
+    def inputs(rows: np.ndarray) -> np.ndarray:
+        x = data.x[rows]
+        x[:, is_code] = np.minimum(x[:, is_code], BOOSTING_LEVELS)
+        return x
+
+    train = evenly(data.train_rows, BOOSTING_CELLS // data.x.shape[1])
+    model = HistGradientBoostingRegressor(categorical_features=is_code, random_state=0)
+    model.fit(
+        inputs(train),
+        data.y[train],
+        sample_weight=data.weight[train] if data.about.table_schema.name_of("weight") else None,
+    )
+    pieces = np.array_split(test, len(test) * data.x.shape[1] // BOOSTING_CELLS + 1)
+    predictions = np.concatenate([model.predict(inputs(piece)) for piece in pieces])
+    return {"baseline_boosting_test_rmse": rmse(data, test, predictions)}

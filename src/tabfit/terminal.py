@@ -1,0 +1,51 @@
+"""What commands show in a terminal."""
+
+import re
+import sys
+import unicodedata
+from collections.abc import Sequence
+from typing import Any
+
+
+def printable(text: str) -> str:
+    """A table's text must not move the cursor or change the colours."""
+    return re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]", lambda match: repr(match[0])[1:-1], text)
+
+
+def say(*lines: str) -> None:
+    for line in lines:
+        print(printable(line), flush=True)
+
+
+def note(*lines: str) -> None:
+    """To stderr, which keeps stdout for results."""
+    for line in lines:
+        print(printable(line), file=sys.stderr, flush=True)
+
+
+def aligned(rows: Sequence[Sequence[str]]) -> str:
+    widths = [max(map(_width, column)) for column in zip(*rows, strict=True)]
+    padded = (
+        [cell + " " * (width - _width(cell)) for cell, width in zip(row, widths, strict=True)]
+        for row in rows
+    )
+    return "\n".join("  ".join(row).rstrip() for row in padded)
+
+
+def _width(text: str) -> int:
+    return sum(2 if unicodedata.east_asian_width(letter) in "WF" else 1 for letter in text)
+
+
+def progress_bar(label: str, total: float = 1) -> Any:
+    """Appears only if the work turns out to be long; outside a terminal, it rarely redraws."""
+    from tqdm import tqdm
+
+    is_terminal = sys.stderr.isatty()
+    return tqdm(
+        desc=label,
+        total=total + 1e-9,
+        delay=2 if is_terminal else 10,
+        mininterval=0.2 if is_terminal else 10,
+        leave=False,
+        bar_format="{desc} {percentage:3.0f}% |{bar}| {elapsed}, {remaining} left",
+    )
