@@ -1,0 +1,136 @@
+"""One training as one MLflow run."""
+
+import getpass
+import json
+import os
+import subprocess
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from functools import cache
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from mlflow.entities import LoggedModelOutput, Metric, Param, RunTag
+from mlflow.exceptions import MlflowException
+
+import tabfit
+from tabfit.tracking.store import PROCESS_TAG, Store, process_identity
+
+MODEL_TAG = "tabfit.model_id"
+SCORED_TAG = "tabfit.scored_model_id"
+REFIT_TAG = "tabfit.refitted_with_test_rows"
+FINISHED_WITH_MODEL = ("attributes.status = 'FINISHED'", f"tags.`{MODEL_TAG}` != ''")
+PARAM_CHARACTERS = 6000
+
+
+class RunLog:
+    def __init__(self, store: Store, run_id: str, experiment_id: str, name: str) -> None:
+        self.store, self.client = store, store.client
+        self.id, self.experiment_id, self.name = run_id, experiment_id, name
+        self._logged: set[int] = set()
+
+    @classmethod
+    def start(
+        cls, store: Store, experiment_id: str, name: str, tags: Mapping[str, str]
+    ) -> "RunLog":
+        tags = _origin_tags() | {PROCESS_TAG: process_identity(os.getpid()), **tags}
+        run = store.client.create_run(experiment_id, tags=tags, run_name=name)
+        return cls(store, run.info.run_id, experiment_id, name)
+
+    @classmethod
+    def reopen(cls, store: Store, run_id: str, running: bool = False) -> "RunLog | None":
+        """None if the run is gone."""
+        if (run := store.run(run_id)) is None:
+            return None
+        log = cls(store, run_id, run.info.experiment_id, run.info.run_name or "")
+        if running:
+            log.log(tags={PROCESS_TAG: process_identity(os.getpid())})
+            store.client.update_run(run_id, "RUNNING")
+            history = store.client.get_metric_history(run_id, "train_loss")
+            log._logged = {point.step for point in history}
+        return log
+
+    @contextmanager
+    def active(self) -> Iterator["RunLog"]:
+        """End the run with the status that the block earns."""
+        try:
+            yield self
+        except BaseException as error:
+            with suppress(MlflowException, OSError):
+                self.log(tags={"tabfit.error": str(error)[:1000] or type(error).__name__})
+                self.client.set_terminated(
+                    self.id, "FAILED" if isinstance(error, Exception) else "KILLED"
+                )
+            raise
+        self.client.set_terminated(self.id)
+
+    def log(
+        self,
+        metrics: Mapping[str, float] = {},
+        params: Mapping[str, object] = {},
+        tags: Mapping[str, str] = {},
+        curves: Mapping[str, list[tuple[int, float]]] = {},
+    ) -> None:
+        """In one batch. Points of curves that were logged before are skipped."""
+        now = int(time.time() * 1000)
+        points = [
+            Metric(name, value, now, step)
+            for name, curve in curves.items()
+            for step, value in curve
+            if step not in self._logged
+        ]
+        finals = [
+            Metric(name, value, now, 0)
+            for name, value in metrics.items()
+            if abs(value) < float("inf")
+        ]
+        self.client.log_batch(
+            self.id,
+            points + finals,
+            [Param(key, param_text(value)[:PARAM_CHARACTERS]) for key, value in params.items()],
+            [RunTag(key, value) for key, value in tags.items()],
+        )
+        self._logged.update(point.step for point in points)
+
+    def log_files(self, files: Mapping[str, bytes]) -> None:
+        with TemporaryDirectory() as folder:
+            for name, content in files.items():
+                Path(folder, name).parent.mkdir(exist_ok=True)
+                Path(folder, name).write_bytes(content)
+            self.client.log_artifacts(self.id, folder)
+
+    def log_model(self, folder: Path) -> str:
+        """As the run's model, in place of any that it had. Returns its id."""
+        model = self.client.create_logged_model(
+            self.experiment_id, "model", self.id, model_type="regression"
+        )
+        self.client.log_model_artifacts(model.model_id, str(folder))
+        self.client.finalize_logged_model(model.model_id, "READY")
+        self.client.log_outputs(self.id, [LoggedModelOutput(model.model_id, step=0)])
+        self.log(tags={MODEL_TAG: model.model_id})
+        return model.model_id
+
+
+def param_text(value: object) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
+@cache
+def _origin_tags() -> dict[str, str]:
+    tags = {
+        "tabfit.version": tabfit.__version__,
+        "mlflow.source.name": "tabfit",
+        "mlflow.source.type": "LOCAL",
+        "dvc.experiment": os.environ.get("DVC_EXP_NAME"),
+        "dvc.stage": os.environ.get("DVC_STAGE"),
+        "mlflow.source.git.commit": os.environ.get("DVC_EXP_BASELINE_REV"),
+    }
+    with suppress(OSError, KeyError):
+        tags["mlflow.user"] = getpass.getuser()
+    with suppress(OSError, subprocess.CalledProcessError):
+        head = subprocess.run(
+            ["git", "rev-parse", "HEAD"], capture_output=True, text=True, check=True
+        )
+        tags["mlflow.source.git.commit"] = tags["mlflow.source.git.commit"] or head.stdout.strip()
+    return {key: value for key, value in tags.items() if value}

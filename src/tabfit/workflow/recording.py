@@ -1,0 +1,76 @@
+"""What goes into a training's MLflow run."""
+
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import yaml
+
+from tabfit.evaluation.outcome import Outcome
+from tabfit.files import replacing
+from tabfit.predictor.predictor import Predictor
+from tabfit.settings.schema import Settings
+from tabfit.tracking.model_folder import write_model
+from tabfit.tracking.ranking import TASK_TAG
+from tabfit.tracking.registry import OUTCOME
+from tabfit.tracking.runs import REFIT_TAG, SCORED_TAG, RunLog
+from tabfit.tracking.store import Store
+from tabfit.workflow.inputs import Inputs, fingerprint
+
+FINGERPRINT_TAG = "tabfit.fingerprint"
+
+
+def start_run(
+    store: Store, settings: Settings, inputs: Inputs, name: str, tags: Mapping[str, str] = {}
+) -> RunLog:
+    own = {
+        FINGERPRINT_TAG: fingerprint(settings, inputs.data_digest),
+        TASK_TAG: inputs.task,
+        "tabfit.data_digest": inputs.data_digest,
+        "tabfit.split": inputs.prepared.split.description,
+    }
+    if warnings := inputs.dataset.about.warnings:
+        own["tabfit.warning"] = own["mlflow.note.content"] = " ".join(warnings)
+    run = RunLog.start(
+        store, store.experiment_id(settings.tracking.experiment), name, {**own, **tags}
+    )
+    run.log(params=settings.flat())
+    return run
+
+
+def _log_model(run: RunLog, predictor: Predictor, folder: Path | None = None) -> str:
+    predictor.recipe.run_id, predictor.recipe.run_name = run.id, run.name
+    with TemporaryDirectory() as temporary:
+        folder = folder or Path(temporary, "model")
+        with replacing(folder) as draft:
+            write_model(predictor, draft)
+        return run.log_model(folder)
+
+
+def replace_model(run: RunLog, refitted: Predictor) -> None:
+    _log_model(run, refitted)
+    run.log(tags={REFIT_TAG: "true"})
+
+
+def record(run: RunLog, outcome: Outcome, predictor: Predictor, folder: Path | None = None) -> None:
+    """Log the outcome and the model. The model is saved to `folder` first, if one is given."""
+    outcome.run_id, outcome.run_name = run.id, run.name
+    model_id = _log_model(run, predictor, folder)
+    settings = yaml.safe_dump(outcome.settings.model_dump(), allow_unicode=True, sort_keys=False)
+    texts = {
+        "config.yaml": settings,
+        OUTCOME: outcome.model_dump_json(),
+        "network.txt": predictor.network.summary(),
+    }
+    if coefficients := predictor.coefficients():
+        slopes, intercept = coefficients
+        texts["coefficients.json"] = json.dumps(
+            {"intercept": intercept, "slopes": slopes}, indent=1, ensure_ascii=False
+        )
+    run.log_files({name: text.encode() for name, text in texts.items()})
+    run.log(
+        outcome.metrics,
+        curves=outcome.curves,
+        tags={REFIT_TAG: "true"} if outcome.refitted else {SCORED_TAG: model_id},
+    )

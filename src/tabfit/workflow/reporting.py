@@ -1,0 +1,83 @@
+"""The costly part of judging a model: further baselines, plots and the report."""
+
+import csv
+import io
+import json
+from pathlib import Path
+
+from tabfit.evaluation.baselines import boosting_baseline, previous_value_baseline
+from tabfit.evaluation.outcome import Outcome
+from tabfit.evaluation.report import Report
+from tabfit.evaluation.verdict import summary_lines
+from tabfit.files import replacing
+from tabfit.predictor.predictor import Predictor
+from tabfit.terminal import note, say
+from tabfit.workflow.inputs import Inputs
+
+REPORT_TAG = "tabfit.reported"
+SHOWN_COEFFICIENTS = 4
+
+
+def evaluate(outcome: Outcome, scored: Predictor, inputs: Inputs) -> dict[str, bytes]:
+    """Add to the outcome's metrics, and return the result files by name."""
+    horizon = outcome.settings.features.horizon
+    outcome.metrics |= previous_value_baseline(inputs.dataset, inputs.prepared.table, horizon)
+    outcome.metrics |= boosting_baseline(inputs.dataset)
+    report = Report(outcome, scored, inputs.prepared, inputs.dataset)
+    # Timings would make every rerun look like a change.
+    metrics = {name: own for name, own in outcome.metrics.items() if name != "train_seconds"}
+    return {
+        "metrics.json": json.dumps(metrics, indent=1).encode(),
+        "curves.csv": _curves_csv(outcome).encode(),
+        "report.html": report.html().encode(),
+        **{f"plots/{name}.png": picture.png for name, picture in report.pictures.items()},
+    }
+
+
+def write_results(files: dict[str, bytes], folder: Path) -> None:
+    for name, content in files.items():
+        with replacing(folder / name) as draft:
+            draft.write_bytes(content)
+
+
+def add_to_run(outcome: Outcome, files: dict[str, bytes]) -> None:
+    """The results stand without the run, which may have been deleted since."""
+    from mlflow.exceptions import MlflowException
+
+    from tabfit.errors import TabfitError
+    from tabfit.tracking.runs import RunLog
+    from tabfit.tracking.store import Store
+
+    for local in (False, True):  # A run that its server refused is in the project's store.
+        try:
+            store = Store(create=False, local=local)
+            if run := RunLog.reopen(store, outcome.run_id):
+                known = store.client.get_run(run.id).data.metrics
+                run.log_files(files)
+                run.log(
+                    {name: own for name, own in outcome.metrics.items() if name not in known},
+                    tags={REPORT_TAG: "true"},
+                )
+                return
+        except (MlflowException, TabfitError):
+            continue
+    note(f"Run {outcome.run_id} is deleted or out of reach, so the report was not added to it.")
+
+
+def announce(outcome: Outcome, scored: Predictor, inputs: Inputs) -> None:
+    say(*summary_lines(outcome))
+    slopes, intercept = scored.coefficients() or ({}, 0)
+    if 0 < len(slopes) <= SHOWN_COEFFICIENTS:
+        terms = ", ".join(f"{name} {slope:.5g}" for name, slope in slopes.items())
+        say(f"Coefficients: {terms}, intercept {intercept:.5g}.")
+    say(*(f"Warning: {warning}" for warning in inputs.dataset.about.warnings))
+
+
+def _curves_csv(outcome: Outcome) -> str:
+    train = outcome.curves["train_loss"]
+    validation = dict(outcome.curves.get("val_loss", []))
+    text = io.StringIO()
+    writer = csv.writer(text, lineterminator="\n")
+    writer.writerow(["step", "train_loss", "val_loss"])
+    writer.writerows((step, loss, validation.get(step, "")) for step, loss in train)
+    return text.getvalue()

@@ -1,0 +1,77 @@
+"""One tracked training, which survives an interruption and a tracking server that goes down."""
+
+from pathlib import Path
+
+from mlflow.exceptions import MlflowException
+
+from tabfit.predictor.predictor import Predictor
+from tabfit.settings.project import scratch_folder
+from tabfit.settings.schema import Settings
+from tabfit.terminal import note, progress_bar
+from tabfit.tracking.logger import LiveCurves
+from tabfit.tracking.runs import RunLog
+from tabfit.tracking.store import Store
+from tabfit.training.fit import Diverged, Watchers
+from tabfit.workflow.inputs import Inputs, fingerprint
+from tabfit.workflow.recording import FINGERPRINT_TAG, record, start_run
+from tabfit.workflow.trials import Trained, needs_refit, refit, train_trials
+
+
+def train(
+    store: Store,
+    settings: Settings,
+    inputs: Inputs,
+    name: str,
+    command: str,
+    folder: Path | None = None,
+) -> Trained:
+    """Returns the model as it was scored. The final one goes to the run, and to `folder`."""
+    with store.lock():
+        run = _interrupted_run(store, settings, inputs) or start_run(store, settings, inputs, name)
+    trained = final = None
+    try:
+        with run.active():
+            trained, final = _train(run, settings, inputs)
+            trained.outcome.command = command
+            record(run, trained.outcome, final, folder)
+    except MlflowException:
+        if store.is_own or trained is None or final is None:
+            raise
+        note(
+            "The MLflow server failed, so this run is recorded in the project's own store instead."
+        )
+        with start_run(Store(local=True), settings, inputs, name).active() as local_run:
+            record(local_run, trained.outcome, final, folder)
+    for path in _checkpoints(run.id):
+        path.unlink(missing_ok=True)
+    return trained
+
+
+def _train(run: RunLog, settings: Settings, inputs: Inputs) -> tuple[Trained, Predictor]:
+    first, second = _checkpoints(run.id)
+    refitting = needs_refit(inputs.prepared)
+    with progress_bar("Training", total=1 + refitting) as bar:
+        (trained,) = train_trials(
+            inputs.dataset, [settings], Watchers(LiveCurves(run), bar.update, first)
+        )
+        if isinstance(trained, Diverged):
+            raise trained
+        if not refitting:
+            return trained, trained.predictor
+        trained.outcome.refitted = True
+        return trained, refit(inputs.prepared, settings, Watchers(None, bar.update, second))
+
+
+def _checkpoints(run_id: str) -> list[Path]:
+    return [scratch_folder() / "checkpoints" / f"{run_id}-{part}.ckpt" for part in ("fit", "refit")]
+
+
+def _interrupted_run(store: Store, settings: Settings, inputs: Inputs) -> RunLog | None:
+    same = f"tags.`{FINGERPRINT_TAG}` = '{fingerprint(settings, inputs.data_digest)}'"
+    for run in store.runs(
+        same, "attributes.status != 'FINISHED'", "attributes.status != 'RUNNING'"
+    ):
+        if any(path.exists() for path in _checkpoints(run.info.run_id)):
+            note(f"Resuming run {run.info.run_id} from its checkpoint.")
+            return RunLog.reopen(store, run.info.run_id, running=True)
+    return None
