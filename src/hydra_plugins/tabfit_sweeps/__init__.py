@@ -1,0 +1,1 @@
+"""Hydra finds launchers and sweepers only in its own namespace package."""

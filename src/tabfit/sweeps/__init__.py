@@ -1,0 +1,1 @@
+"""Group trials into stacks, and run them here or on a cluster."""

@@ -1,0 +1,87 @@
+"""Training stacks on a Dask cluster. Workers get arrays and return models; they need no disk or store."""
+
+import logging
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import CancelledError
+from pathlib import Path
+from typing import Any, Self
+
+from tabfit.errors import TabfitError
+from tabfit.features.dataset import Dataset
+from tabfit.settings.digests import source_digests
+from tabfit.settings.schema import Settings
+from tabfit.sweeps.workers import train_stack
+
+WAIT_SECONDS = 10
+
+
+class DaskWorkers:
+    on_gpu = False
+
+    def __init__(self, address: str | None, memory_mb: float) -> None:
+        if not address:
+            raise TabfitError("hydra/launcher=dask needs hydra.launcher.address=tcp://HOST:PORT.")
+        try:
+            import distributed
+        except ImportError:
+            raise TabfitError(
+                "hydra/launcher=dask needs Dask: install tabfit's `cluster` extra."
+            ) from None
+        logging.getLogger("distributed").setLevel(logging.CRITICAL)
+        try:
+            self._client = distributed.Client(address, timeout=WAIT_SECONDS, set_as_default=False)
+            self._client.wait_for_workers(1, timeout=6 * WAIT_SECONDS)
+        except (OSError, ValueError):
+            raise TabfitError(f"No Dask scheduler with a worker answers at {address}.") from None
+        self.count, self.memory_mb = sum(self._client.nthreads().values()), memory_mb
+        self._datasets: dict[Path, Any] = {}
+        self._sizes: dict[Any, int] = {}
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._client.close()
+
+    def submit(self, folder: Path, trials: Sequence[Settings]) -> Any:
+        if folder not in self._datasets:
+            # As a task, not scattered: the scheduler can then replace a copy that dies with a worker.
+            with warnings.catch_warnings(action="ignore", category=UserWarning):
+                self._datasets[folder] = self._client.submit(
+                    _hold, Dataset.load(folder), pure=False
+                )
+        code = source_digests()["train"]
+        future = self._client.submit(
+            _train_there, self._datasets[folder], tuple(trials), code, pure=False
+        )
+        self._sizes[future] = len(trials)
+        return future
+
+    def completed(
+        self, futures: Sequence[Any], progress: Callable[[float], None]
+    ) -> Iterator[tuple[Any, bytes]]:
+        from distributed import KilledWorker, as_completed
+
+        done = 0
+        for future in as_completed(futures, loop=self._client.loop):
+            progress(done := done + self._sizes.pop(future))
+            try:
+                yield future, future.result()
+            except (KilledWorker, ImportError, CancelledError) as error:
+                raise TabfitError(
+                    f"The cluster could not finish a stack ({type(error).__name__}). Check that its workers "
+                    "run and have tabfit, then rerun; finished trials are kept."
+                ) from None
+
+
+def _hold(dataset: Dataset) -> Dataset:
+    return dataset
+
+
+def _train_there(dataset: Dataset, trials: Sequence[Settings], code: str) -> bytes:
+    if code != source_digests()["train"]:
+        raise TabfitError(
+            "A Dask worker has another version of tabfit. Install the same one there."
+        )
+    return train_stack(dataset, trials)

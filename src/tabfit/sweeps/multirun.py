@@ -1,0 +1,125 @@
+"""`tabfit train -m`: hand the sweep to Hydra, then rank the trials and finish the winner."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from hydra._internal.hydra import Hydra
+from hydra.errors import HydraException
+from mlflow.entities import Run
+
+from tabfit.errors import TabfitError, counted
+from tabfit.settings.compose import assigned
+from tabfit.settings.digests import digest, source_digests
+from tabfit.settings.overrides import hydra_argument, split_argument, sweep_expression
+from tabfit.sweeps.sweep import Result, Sweep
+from tabfit.terminal import note, say
+from tabfit.tracking.ranking import comparable_groups, ranking_text
+from tabfit.tracking.registry import WINNER_TAG, load_outcome, load_stored
+from tabfit.tracking.runs import RunLog
+from tabfit.workflow import reporting
+from tabfit.workflow.recording import replace_model
+from tabfit.workflow.trials import needs_refit, refit
+
+SWEEP_TAG = "tabfit.sweep"
+SHOWN_TRIALS, SHOWN_FAILURES = 10, 5
+
+
+def multirun(folder: Path, arguments: Sequence[str]) -> None:
+    for_hydra = [own for own in arguments if own.lstrip("+~").startswith(("hydra.", "hydra/"))]
+    sweep = _plan(
+        folder,
+        [own for own in arguments if own not in for_hydra],
+        "hydra/sweeper=optuna" in for_hydra,
+    )
+    # Only what varies goes through Hydra's sweeper; the sweep itself holds the rest.
+    overrides = [
+        *for_hydra,
+        *(hydra_argument(key, text) for key, text in sweep.expressions.items()),
+    ]
+    parent = _parent_run(sweep, "hydra/sweeper=optuna" in for_hydra)
+    sweep.run_id = parent.id
+    with parent.active(), sweep.resources:
+        try:
+            batches = Hydra("tabfit", sweep.composer.loader).multirun("config", sweep, overrides)
+        except HydraException as error:
+            raise TabfitError(
+                " ".join(str(error).partition("Config search path")[0].split())
+            ) from None
+        sweep.bar.close()
+        groups = comparable_groups(
+            _finished_runs(sweep, [job.return_value for batch in batches for job in batch])
+        )
+        for ranked in groups:
+            say(ranking_text(ranked, SHOWN_TRIALS), "")
+            _finish_winner(sweep, ranked[0])
+        parent.log(tags={WINNER_TAG: " ".join(ranked[0].info.run_id for ranked in groups)})
+    say(
+        "Next: `tabfit promote` makes the winner the champion; `tabfit adopt` puts its settings in params.yaml."
+    )
+
+
+def _plan(folder: Path, arguments: Sequence[str], is_search: bool) -> Sweep:
+    expressions = {
+        split_argument(own)[0]: text for own in arguments if (text := sweep_expression(own))
+    }
+    fixed = assigned(own for own in arguments if split_argument(own)[0] not in expressions)
+    sweep = Sweep(folder, fixed, expressions)
+    if is_search and not expressions:
+        space = sweep.composer.search_space(sweep.base.model.kind)
+        sweep.expressions = {key: text for key, text in space.items() if key not in fixed}
+    return sweep
+
+
+def _parent_run(sweep: Sweep, is_search: bool) -> RunLog:
+    """The same sweep, run again, continues under the same run."""
+    base, store = sweep.base, sweep.store
+    data = (
+        None if sweep.expressions.keys() & {"data.path", "experiment"} else sweep.data_digest(base)
+    )
+    key = digest(base.model_dump(), sweep.expressions, is_search, data, source_digests()["train"])
+    experiment_id = store.experiment_id(base.tracking.experiment)
+    with store.lock():
+        if earlier := store.newest(f"tags.`{SWEEP_TAG}` = '{key}'"):
+            run = RunLog.reopen(store, earlier.info.run_id, running=True)
+            assert run is not None
+            return run
+        name = f"{'search' if is_search else 'sweep'} · {', '.join(sweep.expressions)}"
+        run = RunLog.start(store, experiment_id, name, {SWEEP_TAG: key})
+    run.log(
+        tags={
+            "mlflow.note.content": " ".join(
+                f"`{key}={own}`" for key, own in sweep.expressions.items()
+            )
+        }
+    )
+    return run
+
+
+def _finished_runs(sweep: Sweep, results: Sequence[Result]) -> list[Run]:
+    if skipped := sum(result.was_done for result in results):
+        note(f"Skipped {counted(skipped, 'trial')} that had finished before.")
+    failed = [result for result in results if result.problem]
+    identifiers = dict.fromkeys(result.run_id for result in results if result.run_id)
+    runs = list(filter(None, map(sweep.store.run, identifiers)))
+    if not runs:
+        raise TabfitError(f"No trial finished. {failed[0].problem if failed else ''}".strip())
+    note(*(f"Failed: {result.name}: {result.problem}" for result in failed[:SHOWN_FAILURES]))
+    if len(failed) > SHOWN_FAILURES:
+        note(f"{len(failed) - SHOWN_FAILURES} more failed.")
+    return runs
+
+
+def _finish_winner(sweep: Sweep, winner: Run) -> None:
+    """The report and the refit are costly, so only the winner gets them."""
+    run_id, store = winner.info.run_id, sweep.store
+    say(f"Winner: {winner.info.run_name}")
+    if reporting.REPORT_TAG not in winner.data.tags:
+        outcome, scored = load_outcome(store, winner), load_stored(store, run_id, as_scored=True)
+        inputs, _ = sweep.inputs(outcome.settings)
+        run = RunLog.reopen(store, run_id)
+        if run and needs_refit(inputs.prepared):
+            outcome.refitted = True
+            replace_model(run, refit(inputs.prepared, outcome.settings))
+        reporting.add_to_run(outcome, reporting.evaluate(outcome, scored, inputs))
+        reporting.announce(outcome, scored, inputs)
+    say(f"Predict with it: tabfit predict FILE --model {run_id}")
