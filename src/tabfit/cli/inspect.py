@@ -1,0 +1,89 @@
+"""`tabfit inspect`."""
+
+from argparse import Namespace
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+
+from tabfit.errors import TabfitError, counted
+from tabfit.features.leaks import find_leak, leak_warning
+from tabfit.settings.compose import Composer, assigned
+from tabfit.settings.project import data_file, project_folder
+from tabfit.settings.schema import Settings
+from tabfit.table.formats import open_file
+from tabfit.table.prepared import helper_columns
+from tabfit.table.splits import make_split
+from tabfit.table.summary import Summary, cell_text, evenly, summarise
+from tabfit.table.table import Table, read_table
+from tabfit.terminal import aligned, say
+
+STATISTICS = ("min", "median", "max", "mean", "std", "levels", "commonest")
+SHOWN_COLUMNS = 12
+
+
+def inspect(arguments: Namespace) -> None:
+    settings = _settings(arguments)
+    with TemporaryDirectory() as folder:
+        source = open_file(arguments.file, settings.data)
+        table = read_table(
+            source, settings.data, helper_columns(source, settings), Path(folder, "rows.parquet")
+        )
+        summary = summarise(table)
+        if settings.data.target:
+            summary.notes += _training_notes(table, settings)
+    if arguments.json:
+        print(summary.model_dump_json(indent=1, ensure_ascii=True))
+    else:
+        say(_text(summary))
+
+
+def _settings(arguments: Namespace) -> Settings:
+    """The project's settings for the project's table; the defaults for any other."""
+    composer, given = Composer(project_folder()), assigned(arguments.settings)
+    if arguments.target:
+        given["data.target"] = arguments.target
+    settings = composer.resolve(given)
+    if data_file(settings.data.path).resolve() == arguments.file.resolve():
+        return settings
+    return composer.without_params().resolve({"data.target": None} | given)
+
+
+def _training_notes(table: Table, settings: Settings) -> list[str]:
+    try:
+        split, fold, _ = make_split(table, settings.split)
+    except TabfitError as error:
+        return [str(error)]
+    leak = find_leak(table.take(evenly(np.flatnonzero(fold >= 0), 3000)), table.schema)
+    return [*split.notes, split.description, *([leak_warning(leak, settings)] if leak else [])]
+
+
+def _text(summary: Summary) -> str:
+    def shown(value: float | str | None) -> str:
+        return cell_text(value)[:24]
+
+    statistics = [
+        name for name in STATISTICS if any(name in own.statistics for own in summary.columns)
+    ]
+    columns = [["column", "role", "why", "missing", *statistics]]
+    for own in summary.columns:
+        columns.append(
+            [
+                own.name,
+                own.role,
+                own.reason,
+                shown(own.missing),
+                *(shown(own.statistics.get(name)) for name in statistics),
+            ]
+        )
+    parts = [
+        f"{counted(summary.rows, 'row')} × {counted(len(summary.columns), 'column')}",
+        aligned(columns),
+    ]
+    if summary.head:
+        names = list(summary.head[0])[:SHOWN_COLUMNS]
+        parts.append(
+            "First rows, as read:\n"
+            + aligned([names, *([shown(row[name]) for name in names] for row in summary.head)])
+        )
+    return "\n\n".join([*parts, "\n".join(summary.notes)]).strip()

@@ -1,0 +1,119 @@
+"""The command line: arguments, start-up and how errors are shown."""
+
+import argparse
+import gc
+import os
+import signal
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+from pathlib import Path
+
+import tabfit
+from tabfit.errors import TabfitError
+from tabfit.terminal import note
+
+REF = "a model folder, run id, models:/ URI, latest or champion (default: results/model)"
+RUN = "a run id or its start (default: the winner of the last sweep, else the latest run)"
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="tabfit", description="Turn a table into a tracked regression model."
+    )
+    parser.add_argument("--version", action="version", version=f"tabfit {tabfit.__version__}")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+
+    def command(
+        name: str, module: str, purpose: str, example: str | None = None
+    ) -> argparse.ArgumentParser:
+        epilog = example and f"Settings follow as key=value, such as {example}."
+        own = commands.add_parser(
+            name, help=purpose, description=purpose, epilog=epilog, allow_abbrev=False
+        )
+        own.set_defaults(module=module, takes_settings=bool(example))
+        return own
+
+    init = command("init", "init", "Make a project for your table.", "data.drop=[id]")
+    init.add_argument("folder", type=Path, metavar="DIR")
+    init.add_argument("--data", type=Path, required=True, metavar="FILE")
+    init.add_argument("--target", required=True, metavar="COLUMN")
+
+    inspect = command("inspect", "inspect", "Show how a table is read.", "data.day_first=true")
+    inspect.add_argument("file", type=Path, metavar="FILE")
+    inspect.add_argument("--target", metavar="COLUMN")
+    inspect.add_argument("--json", action="store_true")
+
+    train = command("train", "train", "Train one tracked run, or a sweep.", "model=linear seed=1")
+    train.add_argument("-m", "--multirun", action="store_true", help="sweep: model.lr=0.01,0.03")
+    train.add_argument(
+        "--cfg", nargs="?", const="job", choices=["job"], help="only show the settings"
+    )
+
+    compare = command("compare", "runs", "Rank finished runs by validation error.")
+    compare.add_argument("--top", type=int, default=20, metavar="N")
+    promote = command("promote", "runs", "Register a run's model as the champion.")
+    promote.add_argument("run", nargs="?", metavar="RUN", help=RUN)
+    promote.add_argument("--force", action="store_true", help="even if it loses")
+    adopt = command("adopt", "runs", "Write a run's settings into params.yaml.")
+    adopt.add_argument("run", nargs="?", metavar="RUN", help=RUN)
+
+    predict = command("predict", "predict", "Add predictions to a table's rows.", "data.decimal=,")
+    predict.add_argument(
+        "file", nargs="?", metavar="FILE", help="without one, a model with lags forecasts"
+    )
+    predict.add_argument("--model", metavar="REF", help=REF)
+    predict.add_argument(
+        "--output", "-o", type=Path, metavar="FILE", help=".csv or .parquet (default: stdout)"
+    )
+    predict.add_argument("--level", type=float, help="of the intervals, such as 0.8")
+    predict.add_argument("--explain", action="store_true", help="add each column's contribution")
+
+    serve = command("serve", "serve", "Answer MLflow's scoring protocol.")
+    serve.add_argument("--model", metavar="REF", help=REF)
+    for server, port in (
+        (serve, 5001),
+        (command("ui", "ui", "Open MLflow's UI on the project's runs."), 5000),
+    ):
+        server.add_argument("--host", default="127.0.0.1")
+        server.add_argument("--port", type=int, default=port)
+
+    stage = command("stage", "stage", "Run one pipeline stage; `dvc repro` calls this.")
+    stage.add_argument("name", choices=["config", "prepare", "featurize", "train", "evaluate"])
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    parser = build_parser()
+    arguments, settings = parser.parse_known_args(argv)
+    if stray := [own for own in settings if own.startswith("-") or not arguments.takes_settings]:
+        parser.error(f"unrecognized arguments: {' '.join(stray)}")
+    arguments.settings = settings
+    try:
+        getattr(import_module(f"tabfit.cli.{arguments.module}"), arguments.command)(arguments)
+    except BrokenPipeError:  # The reader, such as `head`, has had enough.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except KeyboardInterrupt:
+        note("Interrupted.")
+        return 130
+    except Exception as error:
+        from_store = type(error).__module__.startswith(("mlflow", "sqlalchemy", "sqlite3"))
+        if not (isinstance(error, TabfitError | OSError) or from_store):
+            raise
+        first_line = str(error).strip().partition("\n")[0]
+        note(f"Error: {'The run store failed: ' * from_store}{first_line if from_store else error}")
+        return 1
+    return 0
+
+
+def run() -> None:
+    os.environ.setdefault("DVC_NO_ANALYTICS", "1")
+    for stream in (sys.stdout, sys.stderr):
+        stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    # The libraries make a million lasting objects; collecting among them costs two seconds.
+    gc.set_threshold(1_000_000, 5, 5)
+    try:
+        sys.exit(main())
+    finally:
+        gc.freeze()

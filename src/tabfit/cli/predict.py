@@ -1,0 +1,53 @@
+"""`tabfit predict`."""
+
+import shutil
+import sys
+from argparse import Namespace
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from tabfit.errors import TabfitError, suggestion
+from tabfit.predictor.export import Export, next_steps
+from tabfit.settings.schema import ReadingSettings, validated
+from tabfit.terminal import note
+from tabfit.tracking.references import load
+
+
+def predict(arguments: Namespace) -> None:
+    reading, predictor = _reading(arguments.settings), load(arguments.model)
+    note(f"Using {predictor.recipe.run_name} (run {predictor.recipe.run_id}).")
+    export = Export(predictor, arguments.level, arguments.explain)
+    output, source = arguments.output, None
+    if arguments.file is None:
+        batches = next_steps(predictor)
+    else:
+        source = predictor.open(Path(arguments.file), reading)
+        if output and output.exists() and output.samefile(arguments.file):
+            raise TabfitError("The output would replace the input. Give it another name.")
+        batches = predictor.batches(source, reading, scored=True)
+
+    if output and (output.is_file() or not output.exists()):
+        export.write(batches, output)
+    else:
+        # Through a file, so that a bad row late in the input leaves no half answer in a pipe.
+        with TemporaryDirectory() as folder:
+            export.write(batches, whole := Path(folder, "predictions.csv"))
+            with (
+                whole.open("rb") as file,
+                open(output or sys.stdout.fileno(), "wb", closefd=bool(output)) as sink,
+            ):  # noqa: PTH123
+                shutil.copyfileobj(file, sink)
+    note(*(source.notes.values() if source else ()), *export.notes())
+
+
+def _reading(arguments: list[str]) -> ReadingSettings:
+    if not arguments:
+        return ReadingSettings()
+    from tabfit.settings.compose import assigned
+
+    values, known = assigned(arguments), [f"data.{name}" for name in ReadingSettings.model_fields]
+    for key in values.keys() - known:
+        raise TabfitError(f"`predict` has no setting {key!r}. {suggestion(key, known)}")
+    return validated(
+        ReadingSettings, {key.removeprefix("data."): own for key, own in values.items()}, "data."
+    )

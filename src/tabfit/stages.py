@@ -1,0 +1,105 @@
+"""The DVC stages. Each imports only what it needs, as start-up is most of a small run."""
+
+import json
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from tabfit.files import replacing
+from tabfit.settings import project
+from tabfit.terminal import say
+
+if TYPE_CHECKING:
+    from tabfit.settings.schema import Settings
+    from tabfit.workflow.inputs import Inputs
+
+OUTCOME = project.TRAINING / "outcome.json"
+
+
+def config() -> None:
+    from tabfit.settings.compose import Composer
+    from tabfit.settings.digests import file_digest, source_digests
+    from tabfit.settings.naming import describe
+
+    composer = Composer(Path.cwd())
+    settings = composer.compose()
+    name, command = describe(settings, composer)
+    digests = {"data": file_digest(project.data_file(settings.data.path)), **source_digests()}
+    resolved = settings.model_dump() | {
+        "digests": digests,
+        "run": {"name": name, "command": command},
+    }
+    with replacing(project.SETTINGS) as draft:
+        draft.write_bytes(json.dumps(resolved, indent=1).encode())
+
+
+def prepare() -> None:
+    from tabfit.table import prepared
+    from tabfit.table.formats import open_file
+
+    settings = _settings()
+    source = open_file(project.data_file(settings.data.path), settings.data)
+    with replacing(project.TABLE) as draft:
+        result = prepared.prepare(source, settings, draft)
+    say(*result.notes, result.split.description)
+
+
+def featurize() -> None:
+    from tabfit.features import dataset
+    from tabfit.table.prepared import Prepared
+
+    with replacing(project.FEATURES) as draft:
+        origins = dataset.featurize(
+            Prepared.load(project.TABLE), _settings(), draft
+        ).about.features.origins
+    say(f"Made {len(origins):,} features from {len(set(origins)):,} columns.")
+
+
+def train() -> None:
+    from tabfit.predictor.storage import save_predictor
+    from tabfit.tracking.store import Store
+    from tabfit.workflow import training
+
+    run = _resolved()["run"]
+    trained = training.train(
+        Store(), _settings(), _inputs(), run["name"], run["command"], project.MODEL
+    )
+    with replacing(project.TRAINING) as draft:
+        save_predictor(trained.predictor, draft)
+        (draft / OUTCOME.name).write_text(trained.outcome.model_dump_json(), encoding="utf-8")
+    say(f"Trained {trained.outcome.run_name} (run {trained.outcome.run_id}).")
+
+
+def evaluate() -> None:
+    from tabfit.evaluation.outcome import Outcome
+    from tabfit.predictor.storage import load_predictor
+    from tabfit.workflow import reporting
+
+    outcome, inputs = Outcome.model_validate_json(OUTCOME.read_bytes()), _inputs()
+    scored = load_predictor(project.TRAINING)
+    files = reporting.evaluate(outcome, scored, inputs)
+    reporting.write_results(files, project.RESULTS)
+    reporting.add_to_run(outcome, files)
+    reporting.announce(outcome, scored, inputs)
+    say("Next: open results/report.html, browse runs with `tabfit ui`, or `tabfit predict FILE`.")
+
+
+def _resolved() -> dict[str, Any]:
+    return json.loads(project.SETTINGS.read_bytes())
+
+
+def _settings() -> "Settings":
+    from tabfit.settings.schema import Settings
+
+    return Settings.model_validate(
+        {key: own for key, own in _resolved().items() if key in Settings.model_fields}
+    )
+
+
+def _inputs() -> "Inputs":
+    from tabfit.features.dataset import Dataset
+    from tabfit.table.prepared import Prepared
+    from tabfit.workflow.inputs import Inputs
+
+    return Inputs(
+        Prepared.load(project.TABLE), Dataset.load(project.FEATURES), _resolved()["digests"]["data"]
+    )
