@@ -5,9 +5,9 @@ weight_decay: null       # the ridge penalty; null: chosen by validation
 
 # For the gradient optimizers only.
 lr: 0.03
-schedule: linear         # constant, linear or cosine
+schedule: linear         # constant, linear, cosine or plateau
 warmup: 0.0
 checks: 20               # how often the losses are measured
 restore_best: false
-init: zeros              # zeros, uniform, normal or he
+init: zeros              # zeros, uniform, normal or scaled
 bias_init: zeros

@@ -1,14 +1,22 @@
+# The default: one small network for each fold, averaged. docs/models.md explains the recipe.
 kind: mlp
-layers: [64, 64, 64]
-activation: silu
+layers: [96, 96]
+activation: relu         # relu, silu, gelu, tanh or sigmoid
+residual: true           # between layers of one width
 dropout: 0.0
-sines: 0
-init: he
+channels: 3              # learned curves for each number; 0: none
+knots: null              # the curves' resolution, a power of two; null: to suit the table
+repeats: 1               # members for each fold
+blend: true              # mix in the ridge model as far as validation favours it, and bound predictions
+init: scaled             # scaled, uniform, normal or zeros
 bias_init: zeros
-optimizer: adamw
-lr: 0.01
-weight_decay: 0.01
-schedule: linear
+
+optimizer: muon          # muon, adamw, adam or sgd
+lr: 0.02
+weight_decay: 0.08
+noise_decay: 1.0         # further decay for a noisy target with few rows
+averaging: 0.05          # keep a running average of the weights over this share of the steps
+schedule: plateau        # level, then falling; or constant, linear, cosine
 warmup: 0.05
-checks: 12
+checks: 10               # how often the losses are measured
 restore_best: true

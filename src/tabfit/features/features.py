@@ -58,6 +58,12 @@ class Features(Record):
     def number_count(self) -> int:
         return sum(own.kind == "number" for own in self.inputs)
 
+    @cached_property
+    def trends(self) -> list[int]:
+        """The columns of the matrix that count elapsed time."""
+        names = {f"{calendar.moment}: days" for calendar in self.calendars}
+        return [at for at, own in enumerate(self.inputs) if own.name in names]
+
     def raw_values(self, rows: Rows, history: History | None) -> Iterator[Raw]:
         for name in self.columns:
             yield Raw(name, name, rows.values[name])

@@ -16,6 +16,7 @@ _QUANTILES = np.linspace(0.002, 0.998, 101)
 class Scale(Record):
     median: float
     reach: float
+    is_binary: bool = False
     center: float = 0
     spread: float = 1
     knots: list[float] | None = None
@@ -32,7 +33,8 @@ def fit_scale(values: np.ndarray, method: str) -> Scale | None:
     distances = np.abs(values - median)
     reach = ABSURD * np.quantile(distances[distances > 0], 0.9, method="lower")
     values = values[distances <= reach]
-    scale = Scale(median=median, reach=reach)
+    is_binary = bool(((values == values.min()) | (values == values.max())).all())
+    scale = Scale(median=median, reach=reach, is_binary=is_binary)
     if method == "standard":
         scale.center, scale.spread = values.mean(), values.std()
     elif method == "robust":
@@ -53,8 +55,8 @@ class Target(Record):
     log_offset: Literal[0, 1] | None
     center: float
     spread: float
-    correction: float = 0
-    """Added on the log scale, so that the prediction is the mean rather than the median."""
+    scale_up: float = 1
+    """Undoing a logarithm gives the median; this brings it to the mean."""
 
     @classmethod
     def fit(cls, y: np.ndarray, log: bool, scale: bool) -> "Target":
@@ -75,4 +77,4 @@ class Target(Record):
         values = encoded.astype(np.float64) * self.spread + self.center
         if self.log_offset is None:
             return values
-        return np.exp(np.minimum(values + self.correction, 80)) - self.log_offset
+        return np.exp(np.minimum(values, 80)) * self.scale_up - self.log_offset

@@ -2,7 +2,7 @@
 
 from tabfit.features.features import Features
 from tabfit.networks.linear import Linear
-from tabfit.networks.mlp import Mlp
+from tabfit.networks.mlp import CurvedMlp, Mlp
 from tabfit.networks.stack import Stack
 from tabfit.settings.schema import LinearSettings, MlpSettings
 
@@ -12,4 +12,4 @@ def build_network(
 ) -> Stack:
     if isinstance(settings, LinearSettings):
         return Linear(features, settings, members)
-    return Mlp(features, settings, members)
+    return (CurvedMlp if settings.channels else Mlp)(features, settings, members)

@@ -8,10 +8,10 @@ from tabfit.features.features import Features
 
 
 class Expansion(nn.Module):
-    """[members or 1, rows, columns] → [members or 1, rows, width].
+    """A network's inputs are [scaled numbers | signals and flags | one-hot | level means].
 
-    The result is [level means | scaled numbers | signals and flags | one-hot]. One-hot columns
-    are centred, so an unknown level is all zeros and stands for the average of the known ones.
+    One-hot columns are centred, so an unknown level is all zeros and stands for the average of
+    the known ones. Level means come from the target, so each member has its own.
     """
 
     owner: Tensor
@@ -29,11 +29,10 @@ class Expansion(nn.Module):
         hot = [(at, code, own) for at, own in columns for code in range(len(own.shares))]
         large = [(at, own) for at, own in columns if own.has_level_means]
         self.names = [
-            *(f"{own.column}: mean target" for _, own in large),
             *(own.name for own in features.inputs),
             *(f"{own.column} = {own.keys[code] or '(missing)'}" for _, code, own in hot),
+            *(f"{own.column}: mean target" for _, own in large),
         ]
-        self.numbers = len(large) + features.number_count
 
         share = torch.tensor([own.shares[code] for _, code, own in hot])
         # Each large category has a slot for unknown levels before those of its codes.
@@ -49,25 +48,22 @@ class Expansion(nn.Module):
         for name, constant in constants.items():
             self.register_buffer(name, constant, persistent=False)
         self.register_buffer("means", torch.zeros(members, int(slots[-1])))
+        self.has_means = bool(large)
 
     @property
     def width(self) -> int:
         return len(self.names)
 
-    def slots(self, x: Tensor) -> Tensor:
-        """Where each row's level means are: [..., columns] → [..., large categories]."""
-        return x.index_select(-1, self.large).long() + self.offset
-
-    def forward(self, x: Tensor, means: Tensor | None = None) -> Tensor:
-        """Training passes each row's `means`, computed without that row's fold."""
-        if not len(self.owner):
+    def forward(self, x: Tensor) -> Tensor:
+        """All but the level means: [rows, columns] → [rows, width less those]."""
+        if self.numeric == x.shape[1]:
             return x
-        codes = x.index_select(-1, self.owner)
-        one_hot = codes.eq(self.level).float().sub_(self.share).mul_(self.gain).mul_(codes >= 0)
-        parts = [x[..., : self.numeric], one_hot]
-        if len(self.large):
-            if means is None:
-                slots = self.slots(x).expand(len(self.means), -1, -1)
-                means = self.means.gather(1, slots.flatten(1)).view(slots.shape)
-            parts = [means, *(part.expand(len(means), -1, -1) for part in parts)]
-        return torch.cat(parts, dim=-1)
+        codes = x.index_select(1, self.owner)
+        known = (codes + 1).clamp_(max=1).mul_(self.gain)
+        return torch.cat(
+            [x[:, : self.numeric], codes.eq_(self.level).sub_(self.share).mul_(known)], dim=1
+        )
+
+    def slots(self, x: Tensor) -> Tensor:
+        """Where each row's level means are: [rows, columns] → [rows, large categories]."""
+        return x.index_select(1, self.large).long() + self.offset

@@ -1,14 +1,12 @@
 """The linear network."""
 
-from collections.abc import Sequence
-
 import numpy as np
 import torch
 from torch import Tensor
 
 from tabfit.features.features import Features
 from tabfit.features.scaling import Target
-from tabfit.networks.stack import Stack, Weights, draw
+from tabfit.networks.stack import Encoded, Generators, Rule, Stack, Weights, draw
 from tabfit.settings.schema import LinearSettings
 
 
@@ -16,23 +14,23 @@ class Linear(Stack):
     def __init__(self, features: Features, settings: LinearSettings, members: int) -> None:
         super().__init__(features, members)
         self.features, self.settings = features, settings
-        self.add("weight", self.expansion.width, 1)
-        self.add("bias", 1, 1)
+        self.add("weight", (self.expansion.width, 1), Rule(decays=True))
+        self.add("bias", (1, 1), Rule())
 
-    def initialise(self, generators: Sequence[torch.Generator], sample: Tensor) -> None:
+    def initialise(self, generators: Generators, sample: Tensor) -> None:
         draw(self.weights["weight"], self.settings.init, self.expansion.width, generators)
         draw(self.weights["bias"], self.settings.bias_init, self.expansion.width, generators)
 
-    def compute(self, weights: Weights, encoded: Tensor, masks: Tensor | None = None) -> Tensor:
-        return torch.baddbmm(weights["bias"], encoded, weights["weight"]).squeeze(2)
+    def compute(self, combined: Weights, encoded: Encoded, masks: Tensor | None = None) -> Tensor:
+        return torch.baddbmm(combined["bias"], encoded[0], combined["weight"]).squeeze(2)
 
     def coefficients(self, target: Target, member: int = 0) -> tuple[dict[str, float], float]:
         """Slopes and intercept in the data's own units, with one-hot columns as 0 and 1."""
         front, scales = self.expansion, [own.scale for own in self.features.inputs]
         large = len(front.large)
-        center = np.array([0] * large + [s.center for s in scales] + front.share.tolist())
+        center = np.array([s.center for s in scales] + front.share.tolist() + [0] * large)
         spread = np.array(
-            [target.spread] * large + [s.spread for s in scales] + (1 / front.gain).tolist()
+            [s.spread for s in scales] + (1 / front.gain).tolist() + [target.spread] * large
         )
         slopes = np.array(self.weights["weight"][member, :, 0].tolist()) * target.spread / spread
         intercept = self.weights["bias"][member].item() * target.spread + target.center

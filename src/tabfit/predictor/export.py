@@ -18,7 +18,6 @@ from tabfit.table.dates import date_text
 from tabfit.table.summary import cell_text
 from tabfit.table.text import find_name
 
-
 Item = TypeVar("Item")
 
 

@@ -5,45 +5,27 @@ from collections.abc import Iterator, Mapping
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
-from typing import Annotated, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 import torch
-from pydantic import Field
 
 from tabfit.errors import TabfitError, counted
-from tabfit.features.features import Features
 from tabfit.features.lags import History
-from tabfit.features.profile import Profile
-from tabfit.features.scaling import Target
 from tabfit.networks.linear import Linear
-from tabfit.networks.stack import Stack
-from tabfit.predictor.intervals import Intervals
-from tabfit.settings.schema import LinearSettings, MlpSettings, ReadingSettings, Record
+from tabfit.networks.stack import Stack, Weights
+from tabfit.predictor.intervals import LOG_LIMIT, spread_inputs
+from tabfit.predictor.recipe import Part, PartName, Recipe
+from tabfit.settings.schema import LinearSettings, MlpSettings, ReadingSettings
 from tabfit.table.formats import Frame, open_file
 from tabfit.table.rows import Rows
-from tabfit.table.schema import Column, Schema
+from tabfit.table.schema import Column
 from tabfit.table.source import Cells, Source
 from tabfit.table.typist import Typist
 
 # Rows go through the network in pieces of about this many floats, which stay in the cache.
 PIECE_FLOATS = 1_000_000
-
-
-class Recipe(Record):
-    """Everything about a model but its weights."""
-
-    table_schema: Schema
-    features: Features
-    profiles: dict[str, Profile]
-    model: Annotated[LinearSettings | MlpSettings, Field(discriminator="kind")]
-    members: int
-    target: Target
-    level: float
-    intervals: Intervals | None = None
-    run_id: str | None = None
-    run_name: str | None = None
 
 
 class Batch(NamedTuple):
@@ -63,9 +45,18 @@ def missing_history(rows: int) -> str:
 class Predictor:
     """Predicts from a DataFrame of raw rows, a list of dicts, or the path of a table."""
 
-    def __init__(self, recipe: Recipe, network: Stack) -> None:
-        self.recipe, self.network = recipe, network.requires_grad_(False)
-        self.schema, self.features = recipe.table_schema, recipe.features
+    def __init__(self, recipe: Recipe, networks: Mapping[PartName, Stack]) -> None:
+        self.recipe, self.schema, self.features = recipe, recipe.table_schema, recipe.features
+        self.networks: dict[PartName, Stack] = {}
+        self._combined: dict[PartName, Weights] = {}
+        for name, network in networks.items():
+            self.add(name, recipe.parts[name].model, network)
+        self.network = self.networks["main"]
+
+    def add(self, name: PartName, model: LinearSettings | MlpSettings, network: Stack) -> None:
+        self.recipe.parts[name] = Part(model=model, members=network.members)
+        self.networks[name] = network.requires_grad_(False)
+        self._combined[name] = network.combine(network.named_weights())
 
     def predict(self, X: Any) -> np.ndarray:
         return self._collect(X, None)[0]
@@ -150,18 +141,33 @@ class Predictor:
 
     def outputs(self, x: np.ndarray, level: float | None = None) -> np.ndarray:
         """[1, rows] of predictions or, given a level, [3, rows] with the bounds."""
-        size = max(16, PIECE_FLOATS // (self.network.members * self.network.row_cost))
-        encoded = np.empty((3 if level else 1, len(x)), dtype=np.float32)
-        with torch.inference_mode():
-            for start in range(0, len(x), size):
-                piece = x[start : start + size]
-                members = self.network(torch.tensor(piece)[None]).numpy()
-                encoded[0, start : start + size] = members.mean(0)
-                if level and self.recipe.intervals:
-                    encoded[1:, start : start + size] = self.recipe.intervals.bounds(
-                        piece, members, level
-                    )
-        return self.recipe.target.decode(encoded)
+        recipe, values = self.recipe, self.encoded(x)[None]
+        if level and recipe.intervals:
+            sizes: np.ndarray | float = 1.0
+            if "spread" in self.networks:
+                inputs = spread_inputs(recipe.intervals, self.features, x, values[0])
+                sizes = np.exp(self._mean("spread", inputs).clip(-LOG_LIMIT, LOG_LIMIT))
+            values = np.concatenate([values, values + recipe.intervals.multiples(level) * sizes])
+        return recipe.floored(recipe.target.decode(values))
+
+    def encoded(self, x: np.ndarray) -> np.ndarray:
+        """Predictions on the network's scale."""
+        recipe, main = self.recipe, self._mean("main", x)
+        if recipe.is_bounded:
+            main = main.clip(*recipe.target_range)
+        if "linear" in self.networks:
+            main = recipe.blended(main, recipe.within_reach(self._mean("linear", x)))
+        return main
+
+    @torch.inference_mode()
+    def _mean(self, name: PartName, x: np.ndarray) -> np.ndarray:
+        network, combined = self.networks[name], self._combined[name]
+        size = max(16, PIECE_FLOATS // (network.members * network.row_cost))
+        means = np.empty(len(x), dtype=np.float32)
+        for start in range(0, len(x), size):
+            piece = torch.from_numpy(x[start : start + size].copy())
+            means[start : start + size] = network.predict(combined, piece).mean(0).numpy()
+        return means
 
     def _collect(self, X: Any, level: float | None) -> np.ndarray:
         reading = ReadingSettings()

@@ -5,10 +5,11 @@ import json
 from pathlib import Path
 
 import safetensors.torch
+from torch import nn
 
 from tabfit.errors import TabfitError
-from tabfit.networks.build import build_network
-from tabfit.predictor.predictor import Predictor, Recipe
+from tabfit.predictor.predictor import Predictor
+from tabfit.predictor.recipe import Recipe
 from tabfit.settings.digests import digest
 
 FORMAT_VERSION = 1
@@ -17,7 +18,7 @@ RECIPE, WEIGHTS = "tabfit.json", "weights.safetensors"
 
 def save_predictor(predictor: Predictor, folder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
-    tensors = predictor.network.state_dict()
+    tensors = nn.ModuleDict(dict(predictor.networks.items())).state_dict()
     weights = safetensors.torch.save({name: own.contiguous() for name, own in tensors.items()})
     recipe = predictor.recipe.model_dump(mode="json")
     stored = {
@@ -50,9 +51,9 @@ def load_predictor(folder: Path) -> Predictor:
             "changed. Fetch it again (`dvc checkout`, or from its run), or retrain."
         )
     recipe = Recipe.model_validate(stored["recipe"])
-    network = build_network(recipe.features, recipe.model, recipe.members)
-    network.load_state_dict(safetensors.torch.load(weights))
-    return Predictor(recipe, network)
+    networks = {name: recipe.empty_network(name) for name in recipe.parts}
+    nn.ModuleDict(dict(networks.items())).load_state_dict(safetensors.torch.load(weights))
+    return Predictor(recipe, networks)
 
 
 def _checksum(recipe: object, weights: bytes) -> str:

@@ -32,7 +32,7 @@ Share = Annotated[float, Field(ge=0, lt=1)]
 Level = Annotated[float, Field(gt=0, lt=1)]
 Seed = Annotated[int, Field(ge=0)]
 Lags = Annotated[list[Annotated[str, Field(pattern=r"^(mean_)?[1-9]\d{0,5}$")]], OneOrMany]
-Init = Literal["uniform", "normal", "he", "zeros"]
+Init = Literal["uniform", "normal", "scaled", "zeros"]
 
 
 class ReadingSettings(Record):
@@ -85,7 +85,7 @@ class ModelSettings(Record):
     optimizer: str
     lr: Positive
     weight_decay: NonNegative | None
-    schedule: Literal["constant", "linear", "cosine"]
+    schedule: Literal["constant", "linear", "cosine", "plateau"]
     warmup: Share
     epochs: Count | None
     effort: Positive
@@ -109,7 +109,13 @@ class MlpSettings(ModelSettings):
     layers: Annotated[list[Count], OneOrMany, Field(min_length=1)]
     activation: Literal["silu", "relu", "gelu", "tanh", "sigmoid"]
     dropout: Share
-    sines: Annotated[int, Field(ge=0)]
+    residual: bool
+    channels: Annotated[int, Field(ge=0)]
+    knots: Literal[4, 8, 16, 32, 64, 128, 256, 512] | None
+    repeats: Count
+    averaging: Share
+    noise_decay: NonNegative
+    blend: bool
 
 
 class IntervalSettings(Record):
@@ -130,6 +136,11 @@ class Settings(Record):
     intervals: IntervalSettings
     trainer: dict[str, Any]
     tracking: TrackingSettings
+
+    def helper_trainer(self) -> dict[str, Any]:
+        """For the small models that are trained beside the main one."""
+        own = {key: self.trainer[key] for key in ("precision", "checkpoint_seconds")}
+        return own | {"accelerator": "cpu", "devices": 1}
 
     def flat(self) -> dict[str, Any]:
         """Every setting by its one spelling, such as `model.lr`."""

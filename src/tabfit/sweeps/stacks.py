@@ -12,7 +12,7 @@ from tabfit.networks.build import build_network
 from tabfit.settings.digests import digest
 from tabfit.settings.schema import Settings
 from tabfit.training.fit import STACKABLE
-from tabfit.training.plan import plan_length, plan_members
+from tabfit.training.plan import plan_length, plan_members, sized
 
 # On a processor, more members a stack gain nothing, and an interruption loses more.
 MOST_CPU_MEMBERS = 32
@@ -63,9 +63,9 @@ def _trial_size(dataset: Dataset, settings: Settings) -> tuple[int, int]:
     """Its members, and about how many bytes it needs."""
     members = len(plan_members(dataset.about.split, settings.model))
     rows = dataset.about.split.train_rows
-    network = build_network(dataset.about.features, settings.model, 1)
+    network = build_network(dataset.about.features, sized(settings.model, dataset), 1)
     floats = WEIGHT_COPIES * sum(map(torch.numel, network.parameters())) + rows
-    floats += 3 * plan_length(rows, settings.model).batch_size * network.row_cost
+    floats += 3 * plan_length(dataset, settings.model, rows).batch_size * network.row_cost
     if settings.model.optimizer == "newton":
         floats += 8 * network.expansion.width**2
     return members, members * floats * 4

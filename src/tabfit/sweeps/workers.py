@@ -19,7 +19,7 @@ from threadpoolctl import threadpool_limits
 from tabfit.errors import TabfitError
 from tabfit.features.dataset import Dataset
 from tabfit.settings.schema import Settings
-from tabfit.training.fit import Watchers
+from tabfit.training.stack_run import Watchers
 from tabfit.workflow.trials import train_trials
 
 

@@ -10,19 +10,20 @@ from torch import Tensor
 
 from tabfit.features.dataset import Dataset
 from tabfit.features.scaling import Target
-from tabfit.networks.stack import Stack
+from tabfit.networks.stack import Encoded, Stack
 from tabfit.settings.schema import Settings
 from tabfit.training.level_means import level_means
 from tabfit.training.plan import plan_length, plan_members
+from tabfit.training.row_stream import PADDING, RowStream
 
-BLOCK_FLOATS = 2_000_000
-PADDING = -1
+# In floats, for a processor. A GPU takes GPU_FACTOR times as many.
+BLOCK_FLOATS, RESIDENT_FLOATS, GPU_FACTOR = 4_000_000, 80_000_000, 16
 
 
 class Block(NamedTuple):
-    """Tensors are [members, rows, ...]. A row of weight 0 is padding."""
+    """Tensors are [members, rows, ...] or [steps, members, rows, ...]. Padding has weight 0."""
 
-    encoded: Tensor
+    encoded: Encoded
     y: Tensor
     weight: Tensor
 
@@ -31,29 +32,6 @@ class Steps(NamedTuple):
     start: int
     stop: int
     block: Block
-
-
-class RowStream:
-    """One member's endless order of rows. Any stretch can be made again, so training can resume."""
-
-    def __init__(self, rows: np.ndarray, seed: Sequence[int] | None, padded_to: int) -> None:
-        self._seed = seed
-        self._rows = rows
-        if seed is None:  # In file order, an epoch ends with a short batch.
-            self._rows = np.pad(rows, (0, -len(rows) % padded_to), constant_values=PADDING)
-        self._epoch, self._order = -1, self._rows
-
-    def stretch(self, start: int, stop: int) -> np.ndarray:
-        size = len(self._rows)
-        if self._seed is None:
-            return self._rows[np.arange(start, stop) % size]
-        pieces = []
-        for epoch in range(start // size, (stop - 1) // size + 1):
-            if epoch != self._epoch:
-                random = np.random.default_rng([*self._seed, epoch])
-                self._epoch, self._order = epoch, random.permutation(self._rows)
-            pieces.append(self._order[max(start - epoch * size, 0) : stop - epoch * size])
-        return np.concatenate(pieces)
 
 
 class StackData(LightningDataModule):
@@ -65,29 +43,30 @@ class StackData(LightningDataModule):
         self.dataset, self.is_newton = dataset, model.optimizer == "newton"
         self.members = plan_members(dataset.about.split, model)
         self.target = Target.fit(dataset.y[rows], trials[0].features.log_target, model.scale_target)
-        y = np.zeros(len(dataset.y), dtype=np.float32)
-        y[rows] = self.target.encode(dataset.y[rows])
-        self.y, self.weight_unit = y, float(dataset.weight[rows].mean(dtype=np.float64))
+        self.y, self.weight = np.zeros((2, len(dataset.y)), dtype=np.float32)
+        self.y[rows] = self.target.encode(dataset.y[rows])
+        self.weight[rows] = dataset.weight[rows] / dataset.weight[rows].mean(dtype=np.float64)
+        self.y_variance = float(self.y[rows].var()) or 1.0
 
-        self.y_spread = float(y[rows].std()) or 1.0
-        by_folds = {member.trains_on: self._rows_in(member.trains_on) for member in self.members}
+        by_folds = {
+            folds: self._rows_in(folds) for folds in {own.trains_on for own in self.members}
+        }
         self.train_rows = [by_folds[member.trains_on] for member in self.members]
         self.val_rows = [
-            self._rows_in(() if member.scores_on is None else (member.scores_on,))
-            for member in self.members
+            self._rows_in([] if own.scores_on is None else [own.scores_on]) for own in self.members
         ]
-        self.length = plan_length(max(map(len, self.train_rows)), model)
+        self.length = plan_length(dataset, model, max(map(len, self.train_rows)))
         self.seeds = [(trial.seed, at) for trial in trials for at in range(len(self.members))]
         self.trial_count = len(trials)
         self.first_step = self.steps_done = 0
 
-    def _rows_in(self, folds: tuple[int, ...]) -> np.ndarray:
+    def _rows_in(self, folds: Sequence[int]) -> np.ndarray:
         return np.flatnonzero(np.isin(self.dataset.fold, folds)).astype(np.int32)
 
     def attach(self, network: Stack) -> None:
         self.network = network
-        self._means = None
-        if len(network.expansion.large):
+        self._resident: tuple[torch.device, list[Tensor]] | None = None
+        if network.expansion.has_means:
             self._means = level_means(self.dataset, self.y, network.expansion, self.members)
             network.expansion.means[:] = self._means[:, -1].repeat(self.trial_count, 1)
 
@@ -104,8 +83,11 @@ class StackData(LightningDataModule):
         for check in length.check_steps:
             while start < check:
                 stop = min(start + max(1, self.block_rows // size), check)
-                index = np.stack([stream.stretch(start * size, stop * size) for stream in streams])
-                yield Steps(start, stop, self.block(index, for_training=True))
+                index = [
+                    stream.stretch(start * size, stop * size).reshape(-1, size)
+                    for stream in streams
+                ]
+                yield Steps(start, stop, self.block(np.stack(index, axis=1), for_training=True))
                 start = stop
 
     def transfer_batch_to_device(self, batch: Steps, device: object, dataloader_idx: int) -> Steps:
@@ -117,19 +99,52 @@ class StackData(LightningDataModule):
     def state_dict(self) -> dict[str, int]:
         return {"step": self.steps_done}
 
-    def block(self, index: np.ndarray, for_training: bool) -> Block:
-        """The rows at `index`, [members, rows], encoded on the network's device."""
-        device = self.network.expansion.means.device
-        safe = np.where(index == PADDING, self.train_rows[0][0], index)
-        x = torch.from_numpy(self.dataset.x.take(safe, axis=0)).to(device)
-        weight = self.dataset.weight[safe] * (index != PADDING) / np.float32(self.weight_unit)
-        means = None
-        if self._means is not None and for_training:
-            member = torch.arange(len(index))[:, None, None] % len(self.members)
-            fold = torch.from_numpy(self.dataset.fold[safe]).long()[:, :, None]
-            means = self._means[member, fold, self.network.expansion.slots(x).cpu()].to(device)
-        y, weight = (torch.from_numpy(array).to(device) for array in (self.y[safe], weight))
-        return Block(self.network.encode(x, means), y, weight)
+    def block(self, index: np.ndarray, for_training: bool = False) -> Block:
+        """The rows at `index`, [..., members, rows], on the network's device."""
+        positions = torch.from_numpy(index).to(self._device)
+        is_real = positions != PADDING
+        flat = positions.where(is_real, int(self.train_rows[0][0])).flatten()
+        if resident := self._resident_rows():
+            parts = [part.index_select(0, flat) for part in resident]
+        else:
+            parts = self._load(flat.cpu().numpy())
+        y, weight, fold, slots, inputs, *rest = (part.unflatten(0, index.shape) for part in parts)
+        if self.network.expansion.has_means:
+            self._means = self._means.to(self._device)
+            member = torch.arange(len(self.seeds), device=self._device)[:, None, None] % len(
+                self.members
+            )
+            means = self._means[member, fold[..., None].long() if for_training else -1, slots]
+            inputs = torch.cat([inputs, means.to(inputs.dtype)], dim=-1)
+        return Block((inputs, *rest), y, weight * is_real)
+
+    def _load(self, rows: np.ndarray) -> list[Tensor]:
+        arrays = (self.y, self.weight, self.dataset.fold, self.dataset.x)
+        y, weight, fold, x = (
+            torch.from_numpy(own.take(rows, axis=0)).to(self._device) for own in arrays
+        )
+        inputs, *rest = self.network.encode(x)
+        return [
+            y,
+            weight,
+            fold,
+            self.network.expansion.slots(x),
+            inputs.to(self.network.dtype),
+            *rest,
+        ]
+
+    def _resident_rows(self) -> list[Tensor] | None:
+        """A table that is small enough is encoded once, and stays on the device."""
+        count, width = len(self.y), self.network.expansion.width
+        if self.is_newton or count * width > RESIDENT_FLOATS * self._room:
+            return None
+        if self._resident is None or self._resident[0] != self._device:
+            size = max(1, BLOCK_FLOATS // 8 // width)
+            pieces = [
+                self._load(np.arange(at, min(at + size, count))) for at in range(0, count, size)
+            ]
+            self._resident = self._device, [torch.cat(parts) for parts in zip(*pieces, strict=True)]
+        return self._resident[1]
 
     def padded(self, rows: Sequence[np.ndarray]) -> np.ndarray:
         """One trial's lists of rows as an index for all trials."""
@@ -144,4 +159,12 @@ class StackData(LightningDataModule):
 
     @property
     def block_rows(self) -> int:
-        return max(64, BLOCK_FLOATS // (self.network.members * self.network.row_cost))
+        return max(64, BLOCK_FLOATS * self._room // (self.network.members * self.network.row_cost))
+
+    @property
+    def _device(self) -> torch.device:
+        return self.network.expansion.means.device
+
+    @property
+    def _room(self) -> int:
+        return 1 if self._device.type == "cpu" else GPU_FACTOR

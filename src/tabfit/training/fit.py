@@ -1,39 +1,24 @@
 """From arrays and settings to trained predictors."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
+from functools import cached_property
 
 import numpy as np
-import torch
-from pytorch_lightning import Callback
-from pytorch_lightning.loggers import Logger
 
 from tabfit.errors import TabfitError
 from tabfit.features.dataset import Dataset
-from tabfit.networks.build import build_network
-from tabfit.networks.stack import Stack
-from tabfit.predictor.predictor import Predictor, Recipe
-from tabfit.settings.schema import Settings
-from tabfit.table.summary import evenly
+from tabfit.predictor.predictor import Predictor
+from tabfit.predictor.recipe import Part, Recipe
+from tabfit.settings.schema import LinearSettings, MlpSettings, ModelSettings, Settings
 from tabfit.training.calibration import calibrate
-from tabfit.training.callbacks import Progress, TimedCheckpoint
-from tabfit.training.data import PADDING, StackData
-from tabfit.training.linear import LinearModule
-from tabfit.training.mlp import MlpModule
-from tabfit.training.module import Curves, StackModule
-from tabfit.training.trainer import (
-    build_trainer,
-    check_trainer_settings,
-    choose_accelerator,
-    training_conditions,
-)
+from tabfit.training.module import Curves
+from tabfit.training.stack_run import StackRun, Watchers
+from tabfit.training.trainer import check_trainer_settings
 
 # Trials that differ in nothing else can share a stack.
 STACKABLE = ("seed", "model.lr", "model.weight_decay")
-HELD_OUT_ROWS = 50_000
-SAMPLE_ROWS = 20_000
 
 
 class Diverged(TabfitError):
@@ -47,101 +32,115 @@ class Fit:
     facts: dict[str, float]
     val_rows: np.ndarray
     val_predictions: np.ndarray
-    """Out of fold: each by the one member that scores on its row."""
-
-
-@dataclass(frozen=True)
-class Watchers:
-    logger: Logger | None = None
-    advance: Callable[[float], object] | None = None
-    checkpoint: Path | None = None
+    """Out of fold: each by members that did not train on its row."""
 
 
 def fit(dataset: Dataset, settings: Settings, watchers: Watchers | None = None) -> Fit:
-    (result,) = fit_stack(dataset, [settings], watchers)
+    (result,) = Fitting(dataset, [settings], watchers).results()
     if isinstance(result, Diverged):
         raise result
     return result
 
 
-def fit_stack(
-    dataset: Dataset, trials: Sequence[Settings], watchers: Watchers | None = None
-) -> list[Fit | Diverged]:
-    """Train trials that differ only in STACKABLE settings. One that diverges fails alone."""
-    started, settings, watchers = time.perf_counter(), trials[0], watchers or Watchers()
-    check_trainer_settings(settings.trainer)
-    data = StackData(dataset, trials)
-    network = build_network(dataset.about.features, settings.model, len(data.seeds))
-    data.attach(network)
-    sample = torch.from_numpy(dataset.x[evenly(dataset.train_rows, SAMPLE_ROWS)])
-    network.initialise([_generator(seed) for seed in data.seeds], sample)
-    module = (LinearModule if settings.model.kind == "linear" else MlpModule)(network, data, trials)
+class Fitting:
+    """Trains trials that differ only in STACKABLE settings."""
 
-    callbacks: list[Callback] = [Progress(watchers.advance)] if watchers.advance else []
-    if checkpoint := watchers.checkpoint:
-        callbacks.append(TimedCheckpoint(checkpoint, settings.trainer["checkpoint_seconds"]))
-    step_work = module.best.numel() * data.length.batch_size
-    accelerator = choose_accelerator(settings.trainer, step_work * data.length.steps)
-    with training_conditions(step_work):
-        trainer = build_trainer(settings.trainer, accelerator, callbacks, watchers.logger)
-        resume_from = checkpoint if checkpoint and checkpoint.exists() else None
-        trainer.fit(module, datamodule=data, ckpt_path=resume_from, weights_only=True)
-        val_rows, held_out = _held_out_predictions(network, data)
-        seconds = (time.perf_counter() - started) / len(trials)
-        return [
-            _result(module, trial, val_rows, held_out[trial], seconds)
-            for trial in range(len(trials))
-        ]
+    def __init__(
+        self, dataset: Dataset, trials: Sequence[Settings], watchers: Watchers | None = None
+    ) -> None:
+        check_trainer_settings(trials[0].trainer)
+        started = time.perf_counter()
+        self._dataset, self._trials = dataset, trials
+        self._run = StackRun(dataset, trials, watchers)
+        self._seconds = (time.perf_counter() - started) / len(trials)
 
+    def results(self) -> list[Fit | Diverged]:
+        """One that diverges fails alone."""
+        return [self._result(trial) for trial in range(len(self._trials))]
 
-def _generator(seed: Sequence[int]) -> torch.Generator:
-    return torch.Generator().manual_seed(int(np.random.SeedSequence(seed).generate_state(1)[0]))
-
-
-@torch.no_grad()
-def _held_out_predictions(network: Stack, data: StackData) -> tuple[np.ndarray, np.ndarray]:
-    """The validation rows, and [trials, rows] of their predictions on the network's scale."""
-    index = data.padded([evenly(rows, HELD_OUT_ROWS) for rows in data.val_rows])
-    weights = network.named_weights()
-    parts = [network.compute(weights, block.encoded) for block in data.blocks(index)]
-    predictions = torch.cat(parts, dim=1).numpy() if parts else np.empty(index.shape)
-    own = index[: len(data.members)]
-    real = own != PADDING
-    return own[real], predictions.reshape(data.trial_count, *own.shape)[:, real]
-
-
-def _result(
-    module: StackModule, trial: int, val_rows: np.ndarray, held_out: np.ndarray, seconds: float
-) -> Fit | Diverged:
-    data, settings = module.data, module.trials[trial]
-    if module.diverged(trial) or not np.isfinite(held_out).all():
-        return Diverged(
-            f"Training diverged at model.lr={settings.model.lr:g}. Lower it, or scale the features."
+    def baseline(self) -> Fit:
+        """Ridge regression on the same features and folds, without intervals."""
+        ridge = self._ridge
+        predictor = self._predictor(ridge, 0, self._trials[0])
+        return Fit(
+            predictor, {}, {}, ridge.val_rows, _unbiased(predictor, ridge, ridge.held_out[0])
         )
-    first = trial * len(data.members)
-    predicting = [first + at for at, member in enumerate(data.members) if member.predicts]
-    network = build_network(data.dataset.about.features, settings.model, len(predicting))
-    network.load_state_dict(
-        {name: own[predicting] for name, own in module.network.state_dict().items()}
-    )
 
-    about = data.dataset.about
-    recipe = Recipe(
-        table_schema=about.table_schema,
-        features=about.features,
-        profiles=about.profiles,
-        model=settings.model,
-        members=len(predicting),
-        target=data.target.model_copy(),
-        level=settings.intervals.level,
-    )
-    predictor = Predictor(recipe, network)
-    calibrate(predictor, data, val_rows, held_out)
-    facts = {
-        "steps": data.length.steps,
-        "best_step": module.best_step[trial].item(),
-        "train_seconds": seconds,
-    }
-    if isinstance(module, LinearModule) and module.penalties:
-        facts["ridge_penalty"] = module.penalties[trial]
-    return Fit(predictor, module.curves[trial], facts, val_rows, recipe.target.decode(held_out))
+    @cached_property
+    def _ridge(self) -> StackRun:
+        settings = self._trials[0]
+        own = {"kind": "linear", "optimizer": "newton", "weight_decay": None, "loss": "mse"}
+        model = LinearSettings(
+            **settings.model.model_dump(include=set(ModelSettings.model_fields)) | own
+        )
+        if model == settings.model:
+            return self._run
+        return StackRun(
+            self._dataset,
+            [settings.model_copy(update={"model": model, "trainer": settings.helper_trainer()})],
+        )
+
+    def _predictor(self, run: StackRun, trial: int, settings: Settings) -> Predictor:
+        about, network = self._dataset.about, run.network(trial)
+        y = run.data.y[self._dataset.fold >= 0]
+        recipe = Recipe(
+            table_schema=about.table_schema,
+            features=about.features,
+            profiles=about.profiles,
+            target=run.data.target.model_copy(),
+            target_range=(float(y.min()), float(y.max())),
+            parts={"main": Part(model=run.model, members=network.members)},
+            level=settings.intervals.level,
+        )
+        return Predictor(recipe, {"main": network})
+
+    def _result(self, trial: int) -> Fit | Diverged:
+        run, settings = self._run, self._trials[trial]
+        model, held_out = settings.model, run.held_out[trial]
+        if run.module.diverged(trial) or not np.isfinite(held_out).all():
+            return Diverged(
+                f"Training diverged at model.lr={model.lr:g}. Lower it, or scale the features."
+            )
+        predictor = self._predictor(run, trial, settings)
+        predictor.recipe.parts["main"].model = run.model.model_copy(
+            update={"lr": model.lr, "weight_decay": model.weight_decay}
+        )
+        facts = {"steps": run.data.length.steps, "best_step": run.module.best_step[trial].item()}
+        if penalties := getattr(run.module, "penalties", None):
+            facts["ridge_penalty"] = penalties[trial]
+        if isinstance(model, MlpSettings) and model.blend and len(held_out):
+            held_out = self._blend(predictor, held_out)
+            facts["linear_share"] = predictor.recipe.linear_share
+        predictions = _unbiased(predictor, run, held_out)
+        if len(held_out):
+            calibrate(predictor, run.data, run.val_rows, held_out, settings)
+        facts["train_seconds"] = self._seconds
+        return Fit(predictor, run.module.curves[trial], facts, run.val_rows, predictions)
+
+    def _blend(self, predictor: Predictor, held_out: np.ndarray) -> np.ndarray:
+        """Mix in as much of the ridge model as the out-of-fold errors call for."""
+        recipe, rows = predictor.recipe, self._run.val_rows
+        recipe.is_bounded = True
+        held_out = held_out.clip(*recipe.target_range)
+        if self._trials[0].model.loss != "mse":
+            return held_out
+        y, weight = self._run.data.y[rows], self._run.data.weight[rows]
+        linear = recipe.within_reach(self._ridge.held_out[0])
+        gap = np.sum(weight * (held_out - linear) ** 2) + 1e-12
+        share = np.sum(weight * (y - linear) * (held_out - linear)) / gap
+        if self._dataset.about.split.by == "time":
+            # Less one standard error: in doubt, the linear model is the safer forecaster.
+            share -= np.sqrt(np.mean(weight * (y - linear) ** 2) / gap)
+        recipe.linear_share = float(np.clip(1 - share, 0, 1))
+        if recipe.linear_share:
+            predictor.add("linear", self._ridge.model, self._ridge.network(0))
+        return recipe.blended(held_out, linear)
+
+
+def _unbiased(predictor: Predictor, run: StackRun, held_out: np.ndarray) -> np.ndarray:
+    """The held-out predictions in the target's units, once a log target's bias is corrected."""
+    target, y = predictor.recipe.target, run.data.dataset.y[run.val_rows]
+    if target.log_offset is not None and len(y) and run.model.loss == "mse":
+        ratio = (y + target.log_offset).sum() / (target.decode(held_out) + target.log_offset).sum()
+        target.scale_up = float(np.clip(ratio, 1, 3))
+    return predictor.recipe.floored(target.decode(held_out))

@@ -27,23 +27,21 @@ class LinearModule(StackModule):
             self._accumulate(steps)
             if steps.stop % self.data.length.epoch_steps == 0:
                 self._solve()
+        self.can_checkpoint = self._sums is None
 
     def _accumulate(self, steps: Steps) -> None:
         """Add the block to each member's weighted products of [features, 1, target]."""
-        block, length = steps.block, self.data.length
-        weight = block.weight
-        if steps.start >= length.epoch_steps:
-            # Other losses are squared error reweighted by the last round's errors.
-            error = self.network.compute(self.network.named_weights(), block.encoded) - block.y
-            least = 1e-4 * self.data.y_spread
-            error = torch.where(
-                error.abs() < least, torch.copysign(error.new_tensor(least), error), error
-            )
-            weight = weight * self.loss.slope(error) / error
-        ends = torch.stack([torch.ones_like(block.y), block.y], dim=2)
-        rows = (
-            torch.cat([block.encoded, ends], dim=2).double().mul_(weight.double().sqrt()[..., None])
+        block = steps.block
+        inputs, y, weight = (
+            part.transpose(0, 1).flatten(1, 2) for part in (*block.encoded, block.y, block.weight)
         )
+        if steps.start >= self.data.length.epoch_steps:
+            # Other losses are squared error reweighted by the last round's errors.
+            error = self.network.compute(self.weights, (inputs,)) - y
+            error = error.abs().clamp(min=1e-4 * self.data.y_variance**0.5).copysign(error)
+            weight = weight * self.loss.slope(error, torch.zeros_like(error)) / error
+        rows = torch.cat([inputs, torch.stack([torch.ones_like(y), y], dim=2)], dim=2).double()
+        rows *= weight.double().sqrt()[..., None]
         self._sums = rows.mT @ rows if self._sums is None else self._sums.baddbmm_(rows.mT, rows)
 
     def _solve(self) -> None:
@@ -71,7 +69,9 @@ class LinearModule(StackModule):
 
     def _candidates(self) -> Tensor:
         """[trials, penalties]."""
-        open_choice = PENALTIES if self.scores.any() else torch.full_like(PENALTIES, LEAST_SQUARES)
+        open_choice = (
+            PENALTIES if self.has_validation else torch.full_like(PENALTIES, LEAST_SQUARES)
+        )
         given = (trial.model.weight_decay for trial in self.trials)
         return torch.stack(
             [open_choice if own is None else torch.full_like(PENALTIES, own) for own in given]
@@ -81,16 +81,12 @@ class LinearModule(StackModule):
         """Each trial's best penalty, by its place among the candidates."""
 
         def losses(block: Block) -> Tensor:
-            error = torch.baddbmm(biases, block.encoded, weights) - block.y[..., None]
-            return (self.loss.value(error) * block.weight[..., None]).sum(1)
+            output = torch.baddbmm(biases, block.encoded[0], weights)
+            return (self.loss.value(output, block.y[..., None]) * block.weight[..., None]).sum(1)
 
         blocks = self.data.blocks(self.data.padded(self.data.val_rows))
         total = sum(map(losses, blocks), torch.zeros_like(biases[:, 0]))
         return total.view(len(self.trials), -1, len(PENALTIES)).sum(1).argmin(1)
-
-    @property
-    def can_checkpoint(self) -> bool:
-        return self._sums is None
 
     def further_curves(self, trial: int) -> dict[str, float]:
         if self.network.expansion.width > MOST_COEFFICIENT_CURVES:

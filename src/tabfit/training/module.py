@@ -1,6 +1,7 @@
 """The training core that both LightningModules stand on."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,12 +14,15 @@ from tabfit.settings.schema import Settings
 from tabfit.table.summary import evenly
 from tabfit.training.data import StackData, Steps
 from tabfit.training.losses import Loss
-from tabfit.training.optimizer import StackOptimizer, schedule
+from tabfit.training.optimizer import Rates, StackOptimizer
+from tabfit.training.replay import Replay
 
 Curves = dict[str, list[tuple[int, float]]]
 
-# Losses are measured on at most this many rows a member.
-TRAIN_CHECK_ROWS, VAL_CHECK_ROWS = 500, 2000
+# Losses are measured on about this many rows a member.
+TRAIN_CHECK_ROWS, VAL_CHECK_ROWS = 400, 2000
+# Weights from the first step must have a loss this much lower to be preferred to the last.
+EARLY_HANDICAP = 0.1
 DIVERGED = 1000
 
 
@@ -27,34 +31,42 @@ class StackModule(LightningModule):
 
     best: Tensor
     best_loss: Tensor
-    kept_loss: Tensor
     best_step: Tensor
+    kept_loss: Tensor
+    lowest_loss: Tensor
     waited: Tensor
 
-    def __init__(self, network: Stack, data: StackData, trials: Sequence[Settings]) -> None:
+    def __init__(
+        self, network: Stack, data: StackData, trials: Sequence[Settings], loss: Loss
+    ) -> None:
         super().__init__()
         self.automatic_optimization = False
-        self.network, self.data, self.trials = network, data, trials
+        self.network, self.data, self.trials, self.loss = network, data, trials, loss
         self.settings = trials[0].model
-        self.loss = Loss(self.settings)
         self.curves: list[Curves] = [{} for _ in trials]
-        self.scores = torch.tensor([member.scores_on is not None for member in data.members])
+        self.has_validation = data.members[0].scores_on is not None
         size = sum(weight[0].numel() for weight in network.parameters())
         self.register_buffer("best", torch.zeros(network.members, size))
-        self.register_buffer("best_loss", torch.full((len(trials),), torch.inf))
-        self.register_buffer("kept_loss", torch.full((len(trials),), torch.inf))
-        self.register_buffer("best_step", torch.zeros(len(trials), dtype=torch.long))
-        self.register_buffer("waited", torch.zeros(len(trials), dtype=torch.long))
+        for name in ("best_loss", "kept_loss", "lowest_loss"):
+            self.register_buffer(name, torch.full((len(trials),), torch.inf))
+        for name in ("best_step", "waited"):
+            self.register_buffer(name, torch.zeros(len(trials), dtype=torch.long))
         self._train_index = data.padded([evenly(own, TRAIN_CHECK_ROWS) for own in data.train_rows])
         most = max(VAL_CHECK_ROWS, len(data.val_rows[0]) // 50)
-        self._val_index = data.padded([evenly(own, most) for own in data.val_rows])
+        self.val_index = data.padded([evenly(own, most) for own in data.val_rows])
         self._checked = 0
-        errors = torch.from_numpy(-data.y[data.train_rows[-1]])
-        self._loss_of_zero = self.loss.value(errors).mean().item() + 1e-6
+        y = torch.from_numpy(data.y[data.train_rows[-1]])
+        self._loss_of_zero = loss.value(torch.zeros_like(y), y).mean().item() + 1e-6
+        self.loss_of_mean = loss.value(y.mean().expand_as(y), y).mean().item() + 1e-6
 
     def configure_optimizers(self) -> StackOptimizer:
         models = [trial.model for trial in self.trials for _ in self.data.members]
-        self.optimizer = StackOptimizer(self.network, models)
+        self.optimizer = StackOptimizer(self.network, models, self.data.length.steps)
+        self.weights = self.network.named_weights()
+        self._learnt = [self.weights[name] for name in self.optimizer.learnt]
+        self._step: Callable[..., None] = (
+            Replay(self.step) if self.device.type == "cuda" else self.step
+        )
         return self.optimizer
 
     def training_step(self, steps: Steps) -> None:
@@ -64,56 +76,80 @@ class StackModule(LightningModule):
             self.check()
 
     def take_steps(self, steps: Steps) -> None:
-        length, weights = self.data.length, self.network.named_weights()
-        parameters = list(weights.values())
-        encoded, y, weight = (part.unflatten(1, (-1, length.batch_size)) for part in steps.block)
-        weight = weight / (weight > 0).sum(2, keepdim=True)
-        batches = zip(encoded.unbind(1), y.unbind(1), weight.unbind(1), strict=True)
-        for step, (inputs, targets, shares) in enumerate(batches, start=steps.start):
-            predictions = self.network.compute(weights, inputs, self.masks(step))
-            slope = self.loss.slope(predictions.detach() - targets).mul_(shares)
-            gradients = torch.autograd.grad(predictions, parameters, slope)
-            self.optimizer.update(gradients, step, schedule(self.settings, step, length.steps))
+        encoded, y, weight = steps.block
+        shares = weight / (weight > 0).sum(2, keepdim=True)
+        inputs = zip(
+            *self.optimizer.rates(steps.start, steps.stop), y, shares, *encoded, strict=True
+        )
+        for step, tensors in enumerate(inputs, start=steps.start):
+            self._step(*tensors, *self.masks(step))
+            self.after_step(step + 1)
 
-    def masks(self, step: int) -> Tensor | None:
-        return None
+    def step(
+        self,
+        lr: Tensor,
+        corrected: Tensor,
+        averaging: Tensor,
+        y: Tensor,
+        shares: Tensor,
+        *inputs: Tensor,
+    ) -> None:
+        """One update of every member. `inputs` are the encoded rows, then any dropout masks."""
+        encoded, masks = (inputs[:-1], inputs[-1]) if self.has_masks else (inputs, None)
+        output = self.network.compute(self.network.combine(self.weights), encoded, masks)
+        slope = self.loss.slope(output.detach(), y).mul_(shares)
+        self.optimizer.update(
+            torch.autograd.grad(output, self._learnt, slope), Rates(lr, corrected, averaging)
+        )
 
-    @torch.no_grad()
-    def check(self) -> None:
-        """Measure the losses with the weights at rest, and keep each trial's best weights."""
-        step = self._checked = self.data.steps_done
-        losses = {"train_loss": self._mean_loss(self._train_index)}
-        patience = self.settings.patience or len(self.data.length.check_steps)
-        running = self.waited < patience
-        keep = running
-        if self.scores.any():
-            losses["val_loss"] = loss = self._mean_loss(self._val_index)
-            # One step for all of a trial's folds: a choice for each would flatter its own rows.
-            better = running & (loss < self.best_loss)
-            self.best_loss = torch.where(better, loss, self.best_loss)
-            self.waited = torch.where(better, 0, self.waited + 1)
-            keep = better if self.settings.restore_best else running
-        members = keep.repeat_interleave(len(self.data.members))
-        self.best[members] = self.optimizer.values[members]
-        self.best_step[keep] = step
-        self.kept_loss[keep] = losses["train_loss"][keep]
+    has_masks = False
+    can_checkpoint = True
 
-        unit = self.loss.in_target_units(self.data.target.spread)
-        position = step // self.data.length.epoch_steps if self.settings.epochs else step
-        for trial in running.nonzero().flatten().tolist():
-            point = {name: values[trial].item() * unit for name, values in losses.items()}
-            self._record(trial, position, point | self.further_curves(trial))
-        self.trainer.should_stop |= bool((self.waited >= patience).all())
+    def masks(self, step: int) -> list[Tensor]:
+        return []
 
-    @property
-    def can_checkpoint(self) -> bool:
-        return True
+    def after_step(self, steps_done: int) -> None:
+        pass
 
     def further_curves(self, trial: int) -> dict[str, float]:
         return {}
 
+    @torch.no_grad()
+    def check(self) -> None:
+        """Measure the losses with the weights at rest, and keep each trial's best weights."""
+        step, length = self.data.steps_done, self.data.length
+        self._checked = step
+        losses = {"train_loss": self._mean_loss(self._train_index)}
+        patience = self.settings.patience or len(length.check_steps)
+        keep = running = self.waited < patience
+        if self.has_validation:
+            losses["val_loss"] = loss = self._mean_loss(self.val_index)
+            self.waited = torch.where(running & (loss < self.lowest_loss), 0, self.waited + 1)
+            self.lowest_loss = torch.fmin(self.lowest_loss, loss)
+            if self.settings.restore_best:
+                # One step for all of a trial's folds: a choice for each would flatter its own rows.
+                judged = loss * (1 + self.handicap * (1 - step / length.steps))
+                keep = running & (judged < self.best_loss)
+                self.best_loss[keep] = judged[keep]
+        members = keep.repeat_interleave(len(self.data.members))
+        self.best[members] = self.optimizer.result[members]
+        self.best_step[keep], self.kept_loss[keep] = step, losses["train_loss"][keep]
+
+        unit = self.loss.in_target_units(self.data.target.spread)
+        position = step // length.epoch_steps if self.settings.epochs else step
+        values = {name: own.tolist() for name, own in losses.items()}
+        for trial in running.nonzero().flatten().tolist():
+            point = {name: own[trial] * unit for name, own in values.items()}
+            self._record(trial, position, point | self.further_curves(trial))
+        self.trainer.should_stop |= bool((self.waited >= patience).all())
+
+    @property
+    def handicap(self) -> float:
+        """Under a falling learning rate, late weights are better than their lead suggests."""
+        return 0 if self.settings.schedule == "constant" else EARLY_HANDICAP
+
     def _record(self, trial: int, position: int, point: dict[str, float]) -> None:
-        point = {name: value for name, value in point.items() if np.isfinite(value)}
+        point = {name: float(value) for name, value in point.items() if math.isfinite(value)}
         for name, value in point.items():
             self.curves[trial].setdefault(name, []).append((position, value))
         if self.logger:
@@ -121,11 +157,13 @@ class StackModule(LightningModule):
 
     def _mean_loss(self, index: np.ndarray) -> Tensor:
         """For each trial, over the rows of all its members."""
-        weights = self.network.named_weights()
+        combined = self.network.combine(self.optimizer.unflatten(self.optimizer.result))
         total, count = torch.zeros(2, self.network.members, device=self.device)
         for block in self.data.blocks(index, for_training=index is self._train_index):
-            loss = self.loss.value(self.network.compute(weights, block.encoded) - block.y)
-            total += (loss * block.weight).sum(1)
+            total += (
+                self.loss.value(self.network.compute(combined, block.encoded), block.y)
+                * block.weight
+            ).sum(1)
             count += block.weight.sum(1)
         return total.view(len(self.trials), -1).sum(1) / count.view(len(self.trials), -1).sum(1)
 
@@ -142,4 +180,7 @@ class StackModule(LightningModule):
         checkpoint["curves"] = self.curves
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        self.curves, self._checked = checkpoint["curves"], self.data.steps_done
+        self.curves, self._checked = (
+            checkpoint["curves"],
+            checkpoint[type(self.data).__qualname__]["step"],
+        )

@@ -1,67 +1,139 @@
 """SGD, Adam, AdamW and Muon for a stack, with a learning rate and a decay for each member."""
 
-import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from tabfit.networks.stack import Stack
+from tabfit.networks.stack import Stack, Weights
 from tabfit.settings.schema import ModelSettings
 
+MOMENTUM = 0.9
+# Three rounds of a quintic that drive a matrix's singular values towards one.
+NEWTON_SCHULZ = ((8.2051, -22.9019, 16.4607), (4.0669, -2.8612, 0.5184), (3.3, -2.4, 0.5))
+# The root mean square of a Muon update, chosen to match Adam's.
+MUON_SIZE = 0.2
 
-def schedule(model: ModelSettings, step: int, steps: int) -> float:
-    """The share of the learning rate at a step, counted from 0."""
-    warm = model.warmup * steps
-    if step + 1 < warm:
-        return (step + 1) / warm
-    left = min(1.0, (steps - step) / (steps - warm))
-    return {"constant": 1.0, "linear": left, "cosine": math.sin(left * math.pi / 2) ** 2}[
-        model.schedule
-    ]
+
+def schedule(model: ModelSettings, steps: int) -> np.ndarray:
+    """The share of the learning rate at each step."""
+    step = np.arange(1, steps + 1)
+    left = (steps + 1 - step) / steps
+    shape = {
+        "constant": np.ones(steps),
+        "linear": left,
+        "cosine": np.sin(left * np.pi / 2) ** 2,
+        "plateau": np.minimum(1, left / 0.6),
+    }[model.schedule]
+    return np.minimum(shape, step / max(1, model.warmup * steps))
+
+
+class Rates(NamedTuple):
+    """[members, 1] for one step, or [steps, members, 1]. As tensors, a CUDA graph can read them."""
+
+    lr: Tensor
+    corrected: Tensor
+    """With Adam's correction for the start."""
+    averaging: Tensor
 
 
 class StackOptimizer(torch.optim.Optimizer):
     """All weights live in one [members, size] tensor, so a step is a handful of operations."""
 
-    def __init__(self, network: Stack, models: Sequence[ModelSettings]) -> None:
+    def __init__(self, network: Stack, models: Sequence[ModelSettings], steps: int) -> None:
         """`models` has each member's settings."""
+        self.kind, self._network, rules = models[0].optimizer, network, network.rules
         weights = network.named_weights()
-        self.values = torch.cat([weight.data.flatten(1) for weight in weights.values()], dim=1)
+        learnt = [name for name in weights if not rules[name].is_held_out]
+        self._matrices = [name for name in learnt if self.kind == "muon" and rules[name].is_matrix]
+        self._others = [name for name in learnt if name not in self._matrices]
+        self.learnt = self._others + self._matrices
+        order = self.learnt + [name for name in weights if name not in learnt]
+        self._shapes = {name: weights[name].shape for name in order}
+        self.values = torch.cat([weights[name].data.flatten(1) for name in order], dim=1)
+        self._views = self.unflatten(self.values)
+        for name, view in self._views.items():
+            weights[name].data = view
         super().__init__([self.values], {})
-        sizes = [weight[0].numel() for weight in weights.values()]
-        for weight, part in zip(weights.values(), self.values.split(sizes, dim=1), strict=True):
-            weight.data = part.view(weight.shape)
-        self.kind = models[0].optimizer
-        new = self.values.new_tensor
-        self.lr = new([[model.lr] for model in models])
-        decays = torch.cat(
-            [
-                new(float(name.startswith("weight"))).expand(size)
-                for name, size in zip(weights, sizes, strict=True)
-            ]
+
+        new, sizes = self.values.new_tensor, [self._shapes[name][1:].numel() for name in order]
+        size = sum(sizes[: len(self._others)])
+        self._plain = self.values[:, :size]
+        by_name = new([[rules[name].rate, rules[name].decays] for name in order])
+        rate, self._decays = by_name.T.repeat_interleave(new(sizes).long(), dim=1)
+        self._rate = None if (rate == 1).all() else rate[:size]
+        self.decay = new([[model.weight_decay or 0.0] for model in models])
+        self._has_decay = any(
+            model.weight_decay or getattr(model, "noise_decay", 0) for model in models
         )
-        self.decay = new([[model.weight_decay or 0.0] for model in models]) * decays
-        self.has_decay = bool(self.decay.any())
-        self.betas = (0.9, 0.999)
+        self._second = 0.95 if self.kind == "muon" else 0.999
+        self._averaging = getattr(models[0], "averaging", 0)
         self.state[self.values] = {
-            "mean": torch.zeros_like(self.values),
-            "square": torch.zeros_like(self.values),
+            "mean": torch.zeros_like(self._plain),
+            "square": torch.zeros_like(self._plain),
+            **{name: self.values.new_zeros(self._shapes[name]) for name in self._matrices},
+            **({"average": self.values.clone()} if self._averaging else {}),
+        }
+        self._lr = new([[model.lr] for model in models])
+        self._steps, self.shares = steps, schedule(models[0], steps)
+
+    def unflatten(self, values: Tensor) -> Weights:
+        parts = values.split([shape[1:].numel() for shape in self._shapes.values()], dim=1)
+        return {
+            name: part.view(shape)
+            for (name, shape), part in zip(self._shapes.items(), parts, strict=True)
         }
 
-    def update(self, gradients: Sequence[Tensor], step: int, share: float) -> None:
-        values, state = self.values, self.state[self.values]
-        gradient = torch.cat([own.flatten(1) for own in gradients], dim=1)
-        if self.has_decay:
-            if self.kind in ("sgd", "adam"):
-                gradient.addcmul_(values, self.decay)
-            else:
-                values.addcmul_(values, self.decay * self.lr, value=-share)
-        if self.kind == "sgd":
-            values.addcmul_(gradient, self.lr, value=-share)
-            return
-        first, second = self.betas
-        mean = state["mean"].lerp_(gradient, 1 - first)
-        square = state["square"].lerp_(gradient.square_(), 1 - second)
-        correction = math.sqrt(1 - second ** (step + 1)) / (1 - first ** (step + 1))
-        values.addcmul_(square.add(1e-18).rsqrt_().mul_(mean), self.lr, value=-share * correction)
+    @property
+    def result(self) -> Tensor:
+        """The weights to score and keep: a running average of the recent ones, if that is on."""
+        return self.state[self.values].get("average", self.values)
+
+    def rates(self, start: int, stop: int) -> Rates:
+        step, share = np.arange(start + 1, stop + 1), self.shares[start:stop]
+        correction = np.sqrt(1 - self._second**step) / (1 - MOMENTUM**step)
+        averaging = np.maximum(1 / max(1, self._averaging * self._steps), 3 / (step + 2))
+        table = self.values.new_tensor(np.array([share, share * correction, averaging]))[
+            ..., None, None
+        ]
+        return Rates(table[0] * self._lr, table[1] * self._lr, table[2])
+
+    def update(self, gradients: Sequence[Tensor], rates: Rates) -> None:
+        """`gradients` are those of `learnt`."""
+        values, state, count = self._plain, self.state[self.values], len(self._others)
+        gradient = torch.cat([own.flatten(1) for own in gradients[:count]], dim=1)
+        if self._has_decay and self.kind in ("sgd", "adam"):
+            gradient.addcmul_(values * self._decays[: values.shape[1]], self.decay)
+        elif self._has_decay:
+            self.values.addcmul_(
+                self.values * self._decays, (self.decay * rates.lr).clamp_(max=0.5), value=-1
+            )
+
+        direction, lr = gradient, rates.lr
+        if self.kind != "sgd":
+            mean = state["mean"].lerp_(gradient, 1 - MOMENTUM)
+            square = state["square"].lerp_(gradient.square_(), 1 - self._second)
+            direction, lr = square.add(1e-20).rsqrt_().mul_(mean), rates.corrected
+        values.addcmul_(
+            direction if self._rate is None else direction.mul_(self._rate), lr, value=-1
+        )
+
+        for name, own in zip(self._matrices, gradients[count:], strict=True):
+            ahead = own.lerp(state[name].lerp_(own, 1 - MOMENTUM), MOMENTUM)
+            size = MUON_SIZE * max(own.shape[1:]) ** 0.5 * self._network.rules[name].rate
+            direction = _orthogonalised(ahead, self._network.dtype)
+            self._views[name].addcmul_(direction.float(), rates.lr[..., None], value=-size)
+        if self._averaging:
+            state["average"].lerp_(self.values, rates.averaging)
+
+
+def _orthogonalised(gradient: Tensor, dtype: torch.dtype) -> Tensor:
+    x = (gradient / (1.03 * gradient.norm(dim=(1, 2), keepdim=True) + 1e-12)).to(dtype)
+    is_tall = x.shape[1] > x.shape[2]
+    x = x.mT if is_tall else x
+    for a, b, c in NEWTON_SCHULZ:
+        square = x @ x.mT
+        x = torch.baddbmm(x, torch.baddbmm(square, square, square, beta=b, alpha=c), x, beta=a)
+    return x.mT if is_tall else x

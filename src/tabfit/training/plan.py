@@ -5,12 +5,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from tabfit.features.dataset import Dataset
 from tabfit.settings.schema import LinearSettings, MlpSettings
 from tabfit.table.splits import Split
 
+Model = LinearSettings | MlpSettings
+
 NEWTON_ROWS = 8192
 REWEIGHTING_ROUNDS = 40
-FORECASTERS = 3
 
 
 @dataclass(frozen=True)
@@ -20,18 +22,31 @@ class Member:
     predicts: bool
 
 
-def plan_members(split: Split, model: LinearSettings | MlpSettings) -> list[Member]:
-    """The members of one trial; those that score come first."""
+def plan_members(split: Split, model: Model) -> list[Member]:
+    """The members of one trial. Those that score come first."""
     folds = tuple(range(split.folds))
     on_all_rows = Member(folds, None, predicts=True)
-    if split.by == "none" or split.folds < 2:
-        return [on_all_rows]
-    is_ensemble = model.kind == "mlp"
+    is_ensemble, repeats = model.kind == "mlp", getattr(model, "repeats", 1)
+    if split.by == "none" or len(folds) < 2:
+        return [on_all_rows] * repeats
     if split.by == "time":
-        scorers = [Member(folds[:fold], fold, False) for fold in folds[(len(folds) + 1) // 2 :]]
-        return scorers + [on_all_rows] * (FORECASTERS if is_ensemble else 1)
+        scored = folds[-min(len(folds) - 1, math.ceil(len(folds) / 4)) :]
+        forecasters = repeats * math.ceil(len(folds) / 2) if is_ensemble else 1
+        return [Member(folds[:fold], fold, False) for fold in scored] + [on_all_rows] * forecasters
     scorers = [Member(folds[:fold] + folds[fold + 1 :], fold, is_ensemble) for fold in folds]
-    return scorers if is_ensemble else [*scorers, on_all_rows]
+    return scorers * repeats if is_ensemble else [*scorers, on_all_rows]
+
+
+def sized(model: Model, data: Dataset) -> Model:
+    """With the number of knots settled: fewer for few rows, many columns, or a forecast."""
+    if isinstance(model, LinearSettings) or model.knots:
+        return model
+    split, knots = data.about.split, 128
+    if data.about.features.number_count > 24:
+        knots = 32
+    elif split.train_rows < 3000 or split.by == "time":
+        knots = 64
+    return model.model_copy(update={"knots": knots * (2 if model.effort >= 2 else 1)})
 
 
 @dataclass(frozen=True)
@@ -44,23 +59,30 @@ class Length:
     """After how many steps the losses are measured."""
 
 
-def plan_length(rows: int, model: LinearSettings | MlpSettings) -> Length:
-    """`rows` is the most that any member trains on."""
+def plan_length(data: Dataset, model: Model, member_rows: int) -> Length:
+    """`member_rows` is the most that any member trains on."""
+    rows, is_forecast = data.about.split.train_rows, data.about.split.by == "time"
+    largest = 256 if is_forecast and rows < 200_000 else 512
     if model.optimizer == "newton":
-        batch_size = min(rows, NEWTON_ROWS)
+        batch_size = min(member_rows, NEWTON_ROWS)
         epochs = checks = 1 if model.loss == "mse" else REWEIGHTING_ROUNDS
     else:
-        suited = int(np.clip(64 * (rows / 600) ** 0.5, 32, 512)) // 16 * 16
-        batch_size = rows if model.batch_size == "full" else min(rows, model.batch_size or suited)
+        suited = int(np.clip(96 * (rows / 600) ** 0.5, 32, largest)) // 16 * 16
+        batch_size = min(
+            member_rows, member_rows if model.batch_size == "full" else model.batch_size or suited
+        )
         epochs, checks = model.epochs or 0, model.checks
-    epoch_steps = math.ceil(rows / batch_size)
-    steps = epochs * epoch_steps or max(1, round(model.effort * _suited_steps(rows, batch_size)))
-    # With a number of epochs, checks fall on their ends.
-    unit = epoch_steps if epochs else 1
-    marks = np.unique(np.ceil(np.linspace(0, steps // unit, checks + 1)[1:]).astype(int)) * unit
-    shuffle = model.shuffle and model.optimizer != "newton" and batch_size < rows
-    return Length(batch_size, steps, epoch_steps, shuffle, tuple(marks.tolist()))
+    epoch_steps = math.ceil(member_rows / batch_size)
 
-
-def _suited_steps(rows: int, batch_size: int) -> float:
-    return max(100, 160 * (rows / 600) ** 0.36)
+    if epochs:
+        marks = np.ceil(np.linspace(0, epochs, checks + 1)[1:]) * epoch_steps
+    else:
+        # Steps are cheap on a small table, and a precise target repays many of them.
+        cheap = 0 if is_forecast else min(420, rows, 2.2e6 / (rows * data.x.shape[1]))
+        passes = min(4 * rows / largest, 1600 * (rows / 200_000) ** 0.6)
+        steps = model.effort * max(100, 150 * (rows / 600) ** 0.28, cheap, passes)
+        # A noisy target is learnt at once, so the first checks come early.
+        marks = np.ceil(steps * np.array([0.25, 0.5, *range(1, checks + 1)]) / checks)
+    check_steps = tuple(np.unique(marks).astype(int).tolist())
+    shuffle = model.shuffle and model.optimizer != "newton" and batch_size < member_rows
+    return Length(batch_size, check_steps[-1], epoch_steps, shuffle, check_steps)

@@ -14,6 +14,7 @@ from pytorch_lightning.plugins.environments import LightningEnvironment
 from pytorch_lightning.utilities.exceptions import MisconfigurationException
 
 from tabfit.errors import TabfitError, suggestion
+from tabfit.settings.schema import Settings
 
 # Steps happen inside blocks, so the Trainer's own limits and clipping would have no effect.
 PASSED_ON = ("max_time", "profiler", "deterministic", "benchmark", "detect_anomaly")
@@ -45,6 +46,18 @@ def choose_accelerator(settings: Mapping[str, Any], work: float) -> str:
     if settings["accelerator"] != "auto":
         return str(settings["accelerator"])
     return "cuda" if work >= GPU_WORK and torch.cuda.is_available() else "cpu"
+
+
+def choose_dtype(settings: Settings, accelerator: str) -> torch.dtype:
+    """bfloat16 is several times faster where the hardware has it, and slower elsewhere."""
+    precision, model = str(settings.trainer["precision"]), settings.model
+    if model.kind == "linear" or precision.startswith("32"):
+        return torch.float32
+    if precision == "auto":
+        is_native = torch.cpu._is_avx512_bf16_supported() if accelerator == "cpu" else False
+        # A plain MLP may see unscaled values, for which bfloat16 has too few digits.
+        return torch.bfloat16 if is_native and model.channels else torch.float32
+    return torch.bfloat16
 
 
 def build_trainer(

@@ -2,8 +2,8 @@
 
 import hashlib
 import os
-import socket
 import shutil
+import socket
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass

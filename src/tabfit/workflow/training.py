@@ -11,7 +11,8 @@ from tabfit.terminal import note, progress_bar
 from tabfit.tracking.logger import LiveCurves
 from tabfit.tracking.runs import RunLog
 from tabfit.tracking.store import Store
-from tabfit.training.fit import Diverged, Watchers
+from tabfit.training.fit import Diverged
+from tabfit.training.stack_run import Watchers
 from tabfit.workflow.inputs import Inputs, fingerprint
 from tabfit.workflow.recording import FINGERPRINT_TAG, record, start_run
 from tabfit.workflow.trials import Trained, needs_refit, refit, train_trials

@@ -8,9 +8,10 @@ from tabfit.evaluation.metrics import Metrics, score
 from tabfit.evaluation.outcome import Outcome
 from tabfit.features.dataset import Dataset, featurize
 from tabfit.predictor.predictor import Predictor
-from tabfit.settings.schema import LinearSettings, ModelSettings, Settings
+from tabfit.settings.schema import Settings
 from tabfit.table.prepared import Prepared
-from tabfit.training.fit import Diverged, Watchers, fit, fit_stack
+from tabfit.training.fit import Diverged, Fit, Fitting, fit
+from tabfit.training.stack_run import Watchers
 from tabfit.workflow.inputs import workspace
 
 
@@ -23,52 +24,30 @@ class Trained:
 def train_trials(
     dataset: Dataset, trials: Sequence[Settings], watchers: Watchers | None = None
 ) -> list[Trained | Diverged]:
+    fitting = Fitting(dataset, trials, watchers)
+    ridge = fitting.baseline()
+    baselines = mean_baseline(dataset, ridge.val_rows)
+    baselines |= {
+        f"baseline_linear_{key}": own
+        for key, own in _score(ridge, dataset).items()
+        if key.endswith("_rmse")
+    }
     results: list[Trained | Diverged] = []
-    baselines: Metrics = {}
-    for settings, result in zip(trials, fit_stack(dataset, trials, watchers), strict=True):
+    for settings, result in zip(trials, fitting.results(), strict=True):
         if isinstance(result, Diverged):
             results.append(result)
-            continue
-        metrics = score(result.predictor, dataset, result.val_rows, result.val_predictions)
-        if not baselines:
-            linear = (
-                metrics
-                if settings.model == _ridge(settings).model
-                else _ridge_scores(dataset, settings)
+        else:
+            metrics = _score(result, dataset) | baselines | result.facts
+            results.append(
+                Trained(
+                    result.predictor,
+                    Outcome(settings=settings, metrics=metrics, curves=result.curves),
+                )
             )
-            baselines = mean_baseline(dataset, result.val_rows)
-            baselines |= {
-                f"baseline_linear_{key}": own
-                for key, own in linear.items()
-                if key.endswith("_rmse")
-            }
-        outcome = Outcome(
-            settings=settings, metrics=metrics | baselines | result.facts, curves=result.curves
-        )
-        results.append(Trained(result.predictor, outcome))
     return results
 
 
-def _ridge(settings: Settings) -> Settings:
-    """The linear baseline: ridge regression on the same features, with its penalty validated."""
-    shared = settings.model.model_dump(include=set(ModelSettings.model_fields))
-    ridge = {
-        "kind": "linear",
-        "optimizer": "newton",
-        "weight_decay": None,
-        "loss": "mse",
-        "scale_target": True,
-    }
-    trainer = {
-        key: own for key, own in settings.trainer.items() if key not in ("max_time", "profiler")
-    }
-    return settings.model_copy(
-        update={"model": LinearSettings(**shared | ridge), "trainer": trainer}
-    )
-
-
-def _ridge_scores(dataset: Dataset, settings: Settings) -> Metrics:
-    result = fit(dataset, _ridge(settings))
+def _score(result: Fit, dataset: Dataset) -> Metrics:
     return score(result.predictor, dataset, result.val_rows, result.val_predictions)
 
 

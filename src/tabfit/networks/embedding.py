@@ -1,0 +1,102 @@
+"""A learned curve for each number, so that a small network can follow steps and sharp bends.
+
+A number's rank among the training rows is its place in a table of `knots + 1` entries, between
+which the curve is straight. The table is a sum of hat functions of every width: wide hats learn
+fast, narrow ones slowly, so detail appears only where the data insists.
+"""
+
+import math
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from tabfit.networks.stack import Generators
+
+SOFT_LIMIT = 3.0
+INPUT_GAIN = 2.5
+# A hat half as wide is lower by this power of two.
+SMOOTHNESS = 0.6
+# A much repeated value takes fewer knots than its share of the rows.
+TIE_POWER = 0.7
+
+
+class Embedding(nn.Module):
+    shared_range: Tensor
+    shared_values: Tensor
+    shared_places: Tensor
+    start: Tensor
+    basis: Tensor
+    hat_width: Tensor
+    columns: Tensor
+
+    def __init__(
+        self, width: int, columns: list[int], channels: int, knots: int, members: int
+    ) -> None:
+        """`columns` are the inputs that get a curve, of the `width` that all members share."""
+        super().__init__()
+        self.channels, self.knots = channels, knots
+        grid = torch.linspace(0, 1, knots + 1)
+        spans = [2 ** (level + 1) for level in range(int(math.log2(knots)))]
+        hats = [
+            (1 - (grid - torch.linspace(0, 1, span + 1)[:, None]).abs() * span).clamp(min=0)
+            * (span / 2) ** -SMOOTHNESS
+            for span in spans
+        ]
+        hat_width = torch.arange(len(spans)).repeat_interleave(torch.tensor(spans) + 1)
+        self.register_buffer("basis", torch.cat(hats), persistent=False)
+        self.register_buffer("hat_width", hat_width, persistent=False)
+        self.register_buffer("columns", torch.tensor(columns, dtype=torch.long), persistent=False)
+        self.register_buffer("start", torch.zeros(members, len(columns), channels, knots + 1))
+        self.register_buffer("shared_range", torch.zeros(3, width))  # Low, high and mean.
+        self.register_buffer("shared_values", torch.zeros(len(columns), 2 * knots + 1))
+        self.register_buffer("shared_places", torch.zeros(len(columns), 2 * knots + 1))
+
+    def initialise(self, generators: Generators, inputs: Tensor) -> None:
+        low, high, mean = self.shared_range
+        low[:], high[:] = inputs.amin(0), inputs.amax(0)
+        mean[:] = _softly_clipped(inputs).mean(0)
+        for at, column in enumerate(inputs[:, self.columns].T.numpy()):
+            values, counts = np.unique(column, return_counts=True)
+            ranks = np.cumsum(counts**TIE_POWER) - counts**TIE_POWER / 2
+            ranks = (ranks - ranks[0]) / max(ranks[-1] - ranks[0], 1e-9)
+            kept = np.searchsorted(ranks, np.linspace(0, ranks[-1], 2 * self.knots + 1))
+            self.shared_values[at] = torch.from_numpy(values[kept])
+            self.shared_places[at] = torch.from_numpy(ranks[kept] * (self.knots - 1e-3))
+
+        # Every member starts from other gentle waves, which keeps the ensemble diverse.
+        grid, channel = torch.linspace(0, 1, self.knots + 1), torch.arange(self.channels)[:, None]
+        for start, generator in zip(self.start, generators, strict=True):
+            jitter, phase = torch.rand(2, len(self.columns), self.channels, 1, generator=generator)
+            waves = 6 ** ((channel + jitter) / self.channels)
+            start[:] = 0.8 * waves**-0.7 * torch.cos(math.pi * (waves * grid + 2 * phase))
+
+    def encode(self, inputs: Tensor) -> tuple[Tensor, Tensor]:
+        """[rows, width] → the inputs, held to their training range, and [rows, numbers] of places."""
+        low, high, mean = self.shared_range
+        inputs = inputs.clamp(low, high)
+        numbers = inputs.T[self.columns].contiguous()
+        above = torch.searchsorted(self.shared_values, numbers).clamp_(1, 2 * self.knots)
+        ends = torch.cat([above - 1, above], dim=1)
+        first, last = self.shared_values.gather(1, ends).chunk(2, dim=1)
+        between = ((numbers - first) / (last - first).clamp_(min=1e-30)).clamp_(0, 1)
+        places = torch.lerp(*self.shared_places.gather(1, ends).chunk(2, dim=1), between)
+        return _softly_clipped(inputs).sub_(mean).mul_(INPUT_GAIN), places.T
+
+    def table(self, hats: Tensor, sharpness: Tensor, dtype: torch.dtype) -> Tensor:
+        """[members, numbers, channels, knots + 1]. `sharpness` is the log height of each width of hat."""
+        heights = (hats * sharpness.exp().index_select(3, self.hat_width)).to(dtype)
+        return self.start + heights @ self.basis.to(dtype)
+
+
+def look_up(table: Tensor, slopes: Tensor, places: Tensor) -> Tensor:
+    """[members, rows, numbers] of places → [members, rows, numbers × channels]."""
+    if places.stride(0) == 0:  # The same for every member, as in predicting.
+        places = places[:1]
+    places = places.mT.contiguous()[:, :, None]
+    knot = places.long().expand(*table.shape[:3], -1)
+    return table.gather(3, knot).addcmul(slopes.gather(3, knot), places.frac()).flatten(1, 2).mT
+
+
+def _softly_clipped(inputs: Tensor) -> Tensor:
+    return (inputs / SOFT_LIMIT).square_().add_(1).rsqrt_().mul_(inputs)

@@ -1,0 +1,31 @@
+"""The order in which a member sees its rows."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+PADDING = -1
+
+
+class RowStream:
+    """An endless order of rows. Any stretch can be made again, so training can resume."""
+
+    def __init__(self, rows: np.ndarray, seed: Sequence[int] | None, padded_to: int) -> None:
+        """Without a seed the rows come in file order, and an epoch ends with a short batch."""
+        self._seed = seed
+        self._rows = (
+            rows if seed else np.pad(rows, (0, -len(rows) % padded_to), constant_values=PADDING)
+        )
+        self._epoch, self._order = -1, self._rows
+
+    def stretch(self, start: int, stop: int) -> np.ndarray:
+        size = len(self._rows)
+        if self._seed is None:
+            return self._rows[np.arange(start, stop) % size]
+        pieces = []
+        for epoch in range(start // size, (stop - 1) // size + 1):
+            if epoch != self._epoch:
+                random = np.random.default_rng([*self._seed, epoch])
+                self._epoch, self._order = epoch, random.permutation(self._rows)
+            pieces.append(self._order[max(start - epoch * size, 0) : stop - epoch * size])
+        return np.concatenate(pieces)

@@ -1,0 +1,109 @@
+"""One pass of a stack through Lightning's Trainer."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import torch
+from pytorch_lightning import Callback
+from pytorch_lightning.loggers import Logger
+
+from tabfit.features.dataset import Dataset
+from tabfit.networks.build import build_network
+from tabfit.networks.stack import Stack
+from tabfit.settings.schema import Settings
+from tabfit.table.summary import evenly
+from tabfit.training.callbacks import Progress, TimedCheckpoint
+from tabfit.training.data import StackData
+from tabfit.training.linear import LinearModule
+from tabfit.training.losses import Loss
+from tabfit.training.mlp import MlpModule
+from tabfit.training.plan import sized
+from tabfit.training.row_stream import PADDING
+from tabfit.training.trainer import (
+    build_trainer,
+    choose_accelerator,
+    choose_dtype,
+    training_conditions,
+)
+
+HELD_OUT_ROWS = 20_000
+SAMPLE_CELLS = 4_000_000
+
+
+@dataclass(frozen=True)
+class Watchers:
+    logger: Logger | None = None
+    advance: Callable[[float], object] | None = None
+    checkpoint: Path | None = None
+
+
+class StackRun:
+    """Trains on creation. `val_rows` has [trials, rows] of `held_out` predictions, on the network's scale."""
+
+    def __init__(
+        self,
+        dataset: Dataset,
+        trials: Sequence[Settings],
+        watchers: Watchers | None = None,
+        loss: type[Loss] = Loss,
+    ) -> None:
+        settings, watchers = trials[0], watchers or Watchers()
+        self.model, self.data = sized(settings.model, dataset), StackData(dataset, trials)
+        data, network = (
+            self.data,
+            build_network(dataset.about.features, self.model, len(self.data.seeds)),
+        )
+        step_work = sum(map(torch.numel, network.parameters())) * data.length.batch_size
+        accelerator = choose_accelerator(settings.trainer, step_work * data.length.steps)
+        callbacks: list[Callback] = [Progress(watchers.advance)] if watchers.advance else []
+        if checkpoint := watchers.checkpoint:
+            callbacks.append(TimedCheckpoint(checkpoint, settings.trainer["checkpoint_seconds"]))
+
+        with training_conditions(step_work):
+            data.attach(network)
+            sample = dataset.x[evenly(dataset.train_rows, SAMPLE_CELLS // network.expansion.width)]
+            network.initialise([_generator(seed) for seed in data.seeds], torch.from_numpy(sample))
+            network.dtype = choose_dtype(settings, accelerator)
+            kind = LinearModule if self.model.kind == "linear" else MlpModule
+            self.module = kind(network, data, trials, loss(self.model))
+            trainer = build_trainer(settings.trainer, accelerator, callbacks, watchers.logger)
+            resume_from = checkpoint if checkpoint and checkpoint.exists() else None
+            trainer.fit(self.module, datamodule=data, ckpt_path=resume_from, weights_only=True)
+            self.val_rows, self.held_out = self._held_out_predictions(
+                network.to(trainer.strategy.root_device)
+            )
+            network.cpu()
+
+    def network(self, trial: int) -> Stack:
+        """The members of a trial that predict, as a float32 network of their own."""
+        members = self.data.members
+        predicting = [
+            trial * len(members) + at for at, member in enumerate(members) if member.predicts
+        ]
+        network = build_network(self.data.dataset.about.features, self.model, len(predicting))
+        network.load_state_dict(self.module.network.state_of(predicting))
+        return network
+
+    @torch.no_grad()
+    def _held_out_predictions(self, network: Stack) -> tuple[np.ndarray, np.ndarray]:
+        data = self.data
+        index = data.padded([evenly(rows, HELD_OUT_ROWS) for rows in data.val_rows])
+        if not index.size:
+            return np.empty(0, dtype=int), np.empty((data.trial_count, 0))
+        combined = network.combine(network.named_weights())
+        outputs = torch.cat(
+            [network.compute(combined, block.encoded) for block in data.blocks(index)], dim=1
+        )
+        own = index[: len(data.members)]
+        by_trial = outputs.cpu().numpy().reshape(data.trial_count, *own.shape)[:, own != PADDING]
+        # With repeats, several members score on one row.
+        rows, position = np.unique(own[own != PADDING], return_inverse=True)
+        return rows, np.array([np.bincount(position, trial) for trial in by_trial]) / np.bincount(
+            position
+        )
+
+
+def _generator(seed: Sequence[int]) -> torch.Generator:
+    return torch.Generator().manual_seed(int(np.random.SeedSequence(seed).generate_state(1)[0]))
