@@ -13,9 +13,9 @@ from sklearn.utils.validation import check_is_fitted
 from tabfit.errors import TabfitError
 from tabfit.features.dataset import featurize
 from tabfit.settings.compose import Composer, assigned
-from tabfit.settings.schema import flatten
+from tabfit.settings.schema import Settings, flatten
 from tabfit.table.formats import Frame
-from tabfit.table.prepared import prepare
+from tabfit.table.prepared import Prepared, prepare
 from tabfit.training.fit import fit
 
 
@@ -55,6 +55,9 @@ class Regressor(RegressorMixin, BaseEstimator):
 
         settings = _composer().resolve(values)
         prepared = prepare(Frame(frame), settings)
+        if _was_sampled_at_random(prepared, settings):
+            settings.split.by = "random"
+            prepared = prepared.without_test_rows(settings.split)
         result = fit(featurize(prepared, settings), settings)
         self.predictor_, self.curves_ = result.predictor, result.curves
         self.split_, self.notes_ = prepared.split.description, prepared.notes
@@ -85,6 +88,19 @@ class Regressor(RegressorMixin, BaseEstimator):
         return assigned(
             [self.overrides] if isinstance(self.overrides, str) else self.overrides or ()
         )
+
+
+def _was_sampled_at_random(prepared: Prepared, settings: Settings) -> bool:
+    """Dated rows in shuffled order come from a random split, and then the folds should match it."""
+    if (
+        prepared.split.by != "time"
+        or settings.split.by != "auto"
+        or settings.split.column
+        or settings.features.lags
+    ):
+        return False
+    steps = np.diff(prepared.unit[prepared.fold >= 0])
+    return bool(min((steps < 0).mean(), (steps > 0).mean()) > 0.35)
 
 
 def _add_column(frame: pd.DataFrame, values: Any, default_name: str) -> str:

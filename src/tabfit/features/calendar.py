@@ -1,64 +1,83 @@
 """What a point in time says: the trend, the time of day, the weekday, the season, holidays."""
 
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from tabfit.errors import TabfitError
-from tabfit.settings.schema import Record
+from tabfit.settings.schema import FeatureSettings, Record
 from tabfit.table.dates import DAY, HOUR, WEEK, YEAR
 
-# Each cycle's length, its harmonics, and how much of it training must span for it to be used.
+
+class Cycle(NamedTuple):
+    length: int
+    least_span: float
+    """A cycle that training barely covers is left out: later rows would fall on its unknown part."""
+    largest_step: float
+    harmonics: int
+    forecast_harmonics: int
+
+
 CYCLES = {
-    "time of day": (DAY, 3, 2 * DAY),
-    "weekday": (WEEK, 3, 2 * WEEK),
-    "season": (YEAR, 1, 0.98 * YEAR),
+    "time of day": Cycle(DAY, 2 * DAY, 27 * DAY, harmonics=6, forecast_harmonics=3),
+    "weekday": Cycle(WEEK, 2 * WEEK, 27 * DAY, harmonics=3, forecast_harmonics=3),
+    "season": Cycle(YEAR, 0.98 * YEAR, YEAR / 2, harmonics=4, forecast_harmonics=1),
 }
 MONDAY = 4 * DAY
 
 
 class Calendar(Record):
     moment: str
-    start: float
-    cycles: list[str]
-    holidays: str | None
+    start: float = 0
+    harmonics: dict[str, int] = {}
+    """For each cycle that is used."""
+    holidays: str | None = None
+    is_forecast: bool = False
+    """Rows to predict come after the training rows, not between them, so fine detail would mislead."""
 
     @classmethod
     def fit(
-        cls, moment: str, seconds: np.ndarray, cycles: bool, holidays: str | None
+        cls, moment: str, seconds: np.ndarray, settings: FeatureSettings, is_forecast: bool
     ) -> "Calendar":
         times = np.unique(seconds[~np.isnan(seconds)])
         if len(times) < 2:
-            return cls(moment=moment, start=0, cycles=[], holidays=None)
-        # One stray date must not make a short span look long.
-        first, last = np.quantile(times, [0.005, 0.995])
+            return cls(moment=moment)
         step = np.median(np.diff(times))
-        covered = [
-            name
-            for name, (length, _, span) in CYCLES.items()
-            if (last - first) / 0.99 + step >= span
-            and np.ptp(times % length) > 0
-            and step < (27 * DAY if name != "season" else YEAR / 2)
-        ]
+        # By quantiles, as one stray date must not make a short span look long.
+        span = np.ptp(np.quantile(times, [0.005, 0.995])) / 0.99 + step
+        harmonics = {
+            name: cycle.forecast_harmonics if is_forecast else cycle.harmonics
+            for name, cycle in CYCLES.items()
+            if settings.calendar
+            and span >= cycle.least_span
+            and step < cycle.largest_step
+            and np.ptp(times % cycle.length) > 0
+        }
         return cls(
-            moment=moment, start=times[0], cycles=covered if cycles else [], holidays=holidays
+            moment=moment,
+            start=times[0],
+            harmonics=harmonics,
+            holidays=settings.holidays,
+            is_forecast=is_forecast,
         )
 
     def parts(self, seconds: np.ndarray) -> dict[str, np.ndarray]:
         """Numbers, which are scaled like any other."""
         parts = {"days": (seconds - self.start) / DAY}
-        if "time of day" in self.cycles:
+        if "time of day" in self.harmonics:
             parts["hour"] = seconds % DAY / HOUR
-        if "weekday" in self.cycles:
+        if "weekday" in self.harmonics:
             parts["weekday"] = (seconds - MONDAY) // DAY % 7
+        if "season" in self.harmonics and not self.is_forecast:
+            parts["day of year"] = seconds % YEAR / DAY
         return parts
 
     def signals(self, seconds: np.ndarray) -> dict[str, np.ndarray]:
         """Waves and flags, which are within ±1 as they are."""
         signals = {}
-        for name in self.cycles:
-            length, harmonics, _ = CYCLES[name]
+        for name, harmonics in self.harmonics.items():
+            length = CYCLES[name].length
             elapsed = seconds // DAY * DAY if name == "weekday" else seconds
             angle = (elapsed % length * (2 * np.pi / length)).astype(np.float32)
             for harmonic in range(1, harmonics + 1):

@@ -68,7 +68,9 @@ def featurize(prepared: Prepared, settings: Settings, folder: Path | None = None
         history = History(lags, known, stored=False)
         earlier = known.take(np.flatnonzero(prepared.fold != TEST))
         lags.tail = History(lags, earlier, stored=False).tail()
-    features = fit_features(sample, schema, settings.features, lags, history)
+    features = fit_features(
+        sample, schema, settings.features, lags, history, prepared.split.by == "time"
+    )
     leak = find_leak(sample, schema) if folder else []
     about = Description(
         table_schema=schema,

@@ -22,6 +22,8 @@ from tabfit.table.schema import Schema
 MAX_WIDTH = 12_000
 # Scaled values stop here, so that no input can overflow a network.
 FARTHEST = 1e15
+# A small scale means a strong ridge penalty: a forecast follows only a trend that the data insists on.
+TREND_DAMPING = 10
 
 
 class Input(Record):
@@ -127,6 +129,7 @@ def fit_features(
     settings: FeatureSettings,
     lags: Lags | None,
     history: History | None,
+    is_forecast: bool,
 ) -> Features:
     """`rows` are training rows only. Whatever does not vary among them is left out."""
     used = {column.name: column.kind for column in schema.with_role("feature")}
@@ -142,9 +145,7 @@ def fit_features(
             name for name, kind in used.items() if kind == "number" and _varies(rows.values[name])
         ],
         calendars=[
-            Calendar.fit(
-                moment.name, rows.values[moment.name], settings.calendar, settings.holidays
-            )
+            Calendar.fit(moment.name, rows.values[moment.name], settings, is_forecast)
             for moment in moments
         ],
         lags=lags,
@@ -156,6 +157,8 @@ def fit_features(
         for own in _fit_inputs(raw, source, settings)
     ]
     features.inputs = sorted(inputs, key=lambda own: own.kind != "number")
+    for at in features.trends if is_forecast and settings.scaling != "none" else ():
+        features.inputs[at].scale.spread *= TREND_DAMPING
     categories = (name for name, kind in used.items() if kind == "category")
     vocabularies = (
         Vocabulary.fit(name, rows.levels[name], settings.one_hot_levels) for name in categories
