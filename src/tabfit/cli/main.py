@@ -108,6 +108,8 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def run() -> None:
     os.environ.setdefault("DVC_NO_ANALYTICS", "1")
+    # Idle OpenMP threads spin for long by default, which is ruinous when the cores are shared.
+    os.environ.setdefault("GOMP_SPINCOUNT", "10000")
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pandas as pd
+from threadpoolctl import threadpool_limits
 
 from tabfit.evaluation.metrics import Metrics, rmse
 from tabfit.features.dataset import Dataset
@@ -10,6 +11,8 @@ from tabfit.table.table import Table
 
 BOOSTING_CELLS = 4_000_000
 BOOSTING_LEVELS = 250
+# With fewer rows its threads gain nothing, and on a busy machine they cost a great deal.
+THREADED_ROWS = 50_000
 LABELS = {
     "mean": "the mean",
     "previous": "the previous value",
@@ -75,11 +78,9 @@ def boosting_baseline(data: Dataset) -> Metrics:
 
     train = evenly(data.train_rows, BOOSTING_CELLS // data.x.shape[1])
     model = HistGradientBoostingRegressor(categorical_features=is_code, random_state=0)
-    model.fit(
-        inputs(train),
-        data.y[train],
-        sample_weight=data.weight[train] if data.about.table_schema.name_of("weight") else None,
-    )
+    weights = data.weight[train] if data.about.table_schema.name_of("weight") else None
     pieces = np.array_split(test, len(test) * data.x.shape[1] // BOOSTING_CELLS + 1)
-    predictions = np.concatenate([model.predict(inputs(piece)) for piece in pieces])
+    with threadpool_limits(1 if len(train) < THREADED_ROWS else None):
+        model.fit(inputs(train), data.y[train], sample_weight=weights)
+        predictions = np.concatenate([model.predict(inputs(piece)) for piece in pieces])
     return {"baseline_boosting_test_rmse": rmse(data, test, predictions)}

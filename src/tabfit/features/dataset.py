@@ -16,7 +16,7 @@ from tabfit.table.splits import TEST, Split
 from tabfit.table.summary import evenly
 
 SAMPLE_CELLS = 10_000_000
-SAMPLE_ROWS = 300_000
+SAMPLE_ROWS = 200_000
 ARRAYS = ("x", "y", "weight", "fold", "unit")
 
 

@@ -22,8 +22,9 @@ from tabfit.table.schema import Schema
 MAX_WIDTH = 12_000
 # Scaled values stop here, so that no input can overflow a network.
 FARTHEST = 1e15
-# A small scale means a strong ridge penalty: a forecast follows only a trend that the data insists on.
-TREND_DAMPING = 10
+TREND_DAMPING, CYCLE_DAMPING = 10, 3
+# Rows are scaled in pieces of about this many values, which stay in the cache.
+PIECE_VALUES = 100_000
 
 
 class Input(Record):
@@ -81,12 +82,17 @@ class Features(Record):
 
     def transform(self, rows: Rows, history: History | None = None) -> np.ndarray:
         raw = [own.values for own in self.raw_values(rows, history)]
-        x = np.empty((len(self.inputs) + len(self.vocabularies), len(rows)), dtype=np.float32)
-        if self.inputs:
-            self._scale(np.array([raw[own.source] for own in self.inputs]), x[: len(self.inputs)])
-        for at, vocabulary in enumerate(self.vocabularies, start=len(self.inputs)):
-            x[at] = vocabulary.encode(rows.levels[vocabulary.column])
-        return np.ascontiguousarray(x.T)
+        x = np.empty((len(rows), len(self.inputs) + len(self.vocabularies)), dtype=np.float32)
+        sources, size = (
+            [raw[own.source] for own in self.inputs],
+            max(100, PIECE_VALUES // x.shape[1]),
+        )
+        for start in range(0, len(rows) if sources else 0, size):
+            piece = np.array([values[start : start + size] for values in sources])
+            self._scale(piece, x[start : start + size, : len(sources)].T)
+        for at, vocabulary in enumerate(self.vocabularies, start=len(sources)):
+            x[:, at] = vocabulary.encode(rows.levels[vocabulary.column])
+        return x
 
     def typical_inputs(self) -> np.ndarray:
         """The scaled inputs of a row with every value at its median."""
@@ -157,8 +163,8 @@ def fit_features(
         for own in _fit_inputs(raw, source, settings)
     ]
     features.inputs = sorted(inputs, key=lambda own: own.kind != "number")
-    for at in features.trends if is_forecast and settings.scaling != "none" else ():
-        features.inputs[at].scale.spread *= TREND_DAMPING
+    if is_forecast and settings.scaling != "none":
+        _damp_calendar(features)
     categories = (name for name, kind in used.items() if kind == "category")
     vocabularies = (
         Vocabulary.fit(name, rows.levels[name], settings.one_hot_levels) for name in categories
@@ -177,6 +183,18 @@ def fit_features(
             "Lower features.one_hot_levels, or use data.drop."
         )
     return features
+
+
+def _damp_calendar(features: Features) -> None:
+    """A smaller scale is a stronger penalty: a forecast should follow only what the data insists on."""
+    moments = {calendar.moment for calendar in features.calendars}
+    for at, own in enumerate(features.inputs):
+        if at in features.trends:
+            own.scale.spread *= TREND_DAMPING
+        elif own.origin in moments and not own.name.startswith(
+            (f"{own.origin}: season", f"{own.origin}: holiday")
+        ):
+            own.scale.spread *= CYCLE_DAMPING
 
 
 def _varies(values: np.ndarray) -> bool:

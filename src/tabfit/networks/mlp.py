@@ -12,7 +12,7 @@ from tabfit.networks.stack import Encoded, Generators, Rule, Stack, Weights, dra
 from tabfit.settings.schema import MlpSettings
 
 ACTIVATIONS = {
-    "relu": torch.relu,
+    "relu": torch.relu_,
     "silu": functional.silu,
     "gelu": functional.gelu,
     "tanh": torch.tanh,

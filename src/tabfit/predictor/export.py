@@ -1,12 +1,14 @@
 """Predicting a whole source into a file, a batch at a time."""
 
-from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
+from collections import deque
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import TypeVar
 
 import numpy as np
 import pyarrow as pa
+import torch
 
 from tabfit.errors import TabfitError, counted, listing
 from tabfit.files import replacing
@@ -19,6 +21,7 @@ from tabfit.table.summary import cell_text
 from tabfit.table.text import find_name
 
 Item = TypeVar("Item")
+MOST_THREADS = 8
 
 
 class Export:
@@ -34,7 +37,7 @@ class Export:
             raise TabfitError(f"The output must be a .csv or a .parquet file, not {path.name}.")
         is_parquet = suffix in (".parquet", ".pq")
         with replacing(path) as draft:
-            tables = _ahead(self._table(batch, is_parquet) for batch in _ahead(batches))
+            tables = (self._table(*own, is_parquet) for own in _in_parallel(self._compute, batches))
             (write_parquet if is_parquet else write_csv)(tables, draft)
             if not self._rows:
                 raise TabfitError("The input has no rows to predict.")
@@ -50,18 +53,23 @@ class Export:
             )
         return notes
 
-    def _table(self, batch: Batch, typed: bool) -> pa.Table:
+    def _compute(self, batch: Batch) -> tuple[Batch, dict[str, np.ndarray]]:
         predictor = self._predictor
-        outputs = predictor.outputs(batch.x, self._level)
-        self._rows += len(batch.rows)
-        self._drift.observe(batch)
-        self._score(batch.rows.values.get(predictor.schema.target), outputs)
-        added = dict(zip(predictor.output_names, outputs, strict=True))
+        added = dict(
+            zip(predictor.output_names, predictor.outputs(batch.x, self._level), strict=True)
+        )
         if self._explained:
             base, contributions = explain(predictor, batch.x)
             added["contribution (typical row)"] = np.full(len(batch.rows), base)
             added |= {f"contribution: {name}": own for name, own in contributions.items()}
+        return batch, added
 
+    def _table(self, batch: Batch, added: dict[str, np.ndarray], typed: bool) -> pa.Table:
+        predictor = self._predictor
+        self._rows += len(batch.rows)
+        self._drift.observe(batch)
+        outputs = np.array([added[name] for name in predictor.output_names])
+        self._score(batch.rows.values.get(predictor.schema.target), outputs)
         cells = dict(batch.cells)
         for column in predictor.required if typed else ():
             if column.kind == "number" and (name := find_name(column.name, list(cells))):
@@ -102,10 +110,16 @@ def _free(name: str, taken: set[str]) -> str:
     return name
 
 
-def _ahead(items: Iterator[Item]) -> Iterator[Item]:
-    """Work on the next item meanwhile: Arrow, NumPy and torch all release the interpreter."""
-    with ThreadPoolExecutor(1) as pool:
-        pending = pool.submit(next, items, None)
-        while (item := pending.result()) is not None:
-            pending = pool.submit(next, items, None)
-            yield item
+def _in_parallel(work: Callable[[Batch], Item], batches: Iterator[Batch]) -> Iterator[Item]:
+    """In order, a batch a core: that scales better than torch's threads within each small layer."""
+    cores = min(MOST_THREADS, threads := torch.get_num_threads())
+    pending: deque[Future[Item]] = deque()
+    try:
+        with ThreadPoolExecutor(cores, initializer=torch.set_num_threads, initargs=[1]) as pool:
+            for batch in batches:
+                pending.append(pool.submit(work, batch))
+                if len(pending) > cores:
+                    yield pending.popleft().result()
+            yield from (future.result() for future in pending)
+    finally:
+        torch.set_num_threads(threads)

@@ -12,8 +12,18 @@ from tabfit.settings.project import PACKAGE
 STAGE_SOURCES = {
     "prepare": ["table", "stages.py"],
     "featurize": ["features"],
-    "train": ["networks", "predictor", "training", "tracking", "workflow", "evaluation/metrics.py"],
-    "evaluate": ["evaluation"],
+    "train": [
+        *(
+            "networks",
+            "predictor",
+            "training",
+            "tracking",
+            "evaluation/metrics.py",
+            "evaluation/baselines.py",
+        ),
+        *(f"workflow/{name}.py" for name in ("inputs", "recording", "training", "trials")),
+    ],
+    "evaluate": ["evaluation", "workflow/reporting.py"],
 }
 
 

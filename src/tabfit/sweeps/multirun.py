@@ -18,7 +18,7 @@ from tabfit.tracking.registry import WINNER_TAG, load_outcome, load_stored
 from tabfit.tracking.runs import RunLog
 from tabfit.workflow import reporting
 from tabfit.workflow.recording import replace_model
-from tabfit.workflow.trials import needs_refit, refit
+from tabfit.workflow.trials import add_costly_baselines, needs_refit, refit
 
 SWEEP_TAG = "tabfit.sweep"
 SHOWN_TRIALS, SHOWN_FAILURES = 10, 5
@@ -116,6 +116,7 @@ def _finish_winner(sweep: Sweep, winner: Run) -> None:
     if reporting.REPORT_TAG not in winner.data.tags:
         outcome, scored = load_outcome(store, winner), load_stored(store, run_id, as_scored=True)
         inputs, _ = sweep.inputs(outcome.settings)
+        add_costly_baselines(outcome, inputs)
         run = RunLog.reopen(store, run_id)
         if run and needs_refit(inputs.prepared):
             outcome.refitted = True

@@ -26,7 +26,7 @@ Opener = Callable[[], IO[bytes]]
 # On a tie the earlier wins: commas and spaces are also found inside values.
 SEPARATORS = "\t;|,"
 ONE_COLUMN = "\x1f"
-BLOCK_BYTES = 1 << 24
+BLOCK_BYTES = 1 << 23
 MAX_LINE_CHARACTERS = 16 * MAX_CELL_CHARACTERS
 
 

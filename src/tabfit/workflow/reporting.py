@@ -1,11 +1,11 @@
-"""The costly part of judging a model: further baselines, plots and the report."""
+"""The costly part of judging a model: its plots and the report."""
 
 import csv
 import io
 import json
 from pathlib import Path
 
-from tabfit.evaluation.baselines import boosting_baseline, previous_value_baseline
+from tabfit.errors import TabfitError
 from tabfit.evaluation.outcome import Outcome
 from tabfit.evaluation.report import Report
 from tabfit.evaluation.verdict import summary_lines
@@ -19,10 +19,7 @@ SHOWN_COEFFICIENTS = 4
 
 
 def evaluate(outcome: Outcome, scored: Predictor, inputs: Inputs) -> dict[str, bytes]:
-    """Add to the outcome's metrics, and return the result files by name."""
-    horizon = outcome.settings.features.horizon
-    outcome.metrics |= previous_value_baseline(inputs.dataset, inputs.prepared.table, horizon)
-    outcome.metrics |= boosting_baseline(inputs.dataset)
+    """The result files, by name."""
     report = Report(outcome, scored, inputs.prepared, inputs.dataset)
     # Timings would make every rerun look like a change.
     metrics = {name: own for name, own in outcome.metrics.items() if name != "train_seconds"}
@@ -44,7 +41,6 @@ def add_to_run(outcome: Outcome, files: dict[str, bytes]) -> None:
     """The results stand without the run, which may have been deleted since."""
     from mlflow.exceptions import MlflowException
 
-    from tabfit.errors import TabfitError
     from tabfit.tracking.runs import RunLog
     from tabfit.tracking.store import Store
 

@@ -15,7 +15,7 @@ from tabfit.training.fit import Diverged
 from tabfit.training.stack_run import Watchers
 from tabfit.workflow.inputs import Inputs, fingerprint
 from tabfit.workflow.recording import FINGERPRINT_TAG, record, start_run
-from tabfit.workflow.trials import Trained, needs_refit, refit, train_trials
+from tabfit.workflow.trials import Trained, add_costly_baselines, needs_refit, refit, train_trials
 
 
 def train(
@@ -57,6 +57,7 @@ def _train(run: RunLog, settings: Settings, inputs: Inputs) -> tuple[Trained, Pr
         )
         if isinstance(trained, Diverged):
             raise trained
+        add_costly_baselines(trained.outcome, inputs)
         if not refitting:
             return trained, trained.predictor
         trained.outcome.refitted = True

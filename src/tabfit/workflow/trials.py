@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from tabfit.evaluation.baselines import mean_baseline
+from tabfit.evaluation.baselines import boosting_baseline, mean_baseline, previous_value_baseline
 from tabfit.evaluation.metrics import Metrics, score
 from tabfit.evaluation.outcome import Outcome
 from tabfit.features.dataset import Dataset, featurize
@@ -12,7 +12,7 @@ from tabfit.settings.schema import Settings
 from tabfit.table.prepared import Prepared
 from tabfit.training.fit import Diverged, Fit, Fitting, fit
 from tabfit.training.stack_run import Watchers
-from tabfit.workflow.inputs import workspace
+from tabfit.workflow.inputs import Inputs, workspace
 
 
 @dataclass
@@ -49,6 +49,13 @@ def train_trials(
 
 def _score(result: Fit, dataset: Dataset) -> Metrics:
     return score(result.predictor, dataset, result.val_rows, result.val_predictions)
+
+
+def add_costly_baselines(outcome: Outcome, inputs: Inputs) -> None:
+    """A sweep spends this on its winner only."""
+    horizon = outcome.settings.features.horizon
+    outcome.metrics |= previous_value_baseline(inputs.dataset, inputs.prepared.table, horizon)
+    outcome.metrics |= boosting_baseline(inputs.dataset)
 
 
 def needs_refit(prepared: Prepared) -> bool:
