@@ -69,6 +69,7 @@ stages:
       - results/report.html
       - results/plots
       - results/curves.csv
+      - results/summary.txt
     metrics:
       - results/metrics.json:
           cache: false

@@ -6,13 +6,16 @@ from typing import TYPE_CHECKING, Any
 
 from tabfit.files import replacing
 from tabfit.settings import project
-from tabfit.terminal import say
+from tabfit.terminal import printable, say
 
 if TYPE_CHECKING:
     from tabfit.settings.schema import Settings
     from tabfit.workflow.inputs import Inputs
 
 OUTCOME = project.TRAINING / "outcome.json"
+NEXT_STEPS = (
+    "Next: open results/report.html, browse runs with `tabfit ui`, or `tabfit predict FILE`."
+)
 
 
 def config() -> None:
@@ -77,10 +80,12 @@ def evaluate() -> None:
     outcome, inputs = Outcome.model_validate_json(OUTCOME.read_bytes()), _inputs()
     scored = load_predictor(project.TRAINING)
     files = reporting.evaluate(outcome, scored, inputs)
-    reporting.write_results(files, project.RESULTS)
+    summary = "\n".join([*reporting.summary(outcome, scored, inputs), NEXT_STEPS])
+    reporting.write_results(
+        files | {"summary.txt": f"{printable(summary)}\n".encode()}, project.RESULTS
+    )
     reporting.add_to_run(outcome, files)
-    reporting.announce(outcome, scored, inputs)
-    say("Next: open results/report.html, browse runs with `tabfit ui`, or `tabfit predict FILE`.")
+    say(summary)
 
 
 def _resolved() -> dict[str, Any]:

@@ -1,11 +1,12 @@
 """`tabfit init`."""
 
+import io
 import os
 import shlex
 import shutil
 import subprocess
 from argparse import Namespace
-from contextlib import chdir
+from contextlib import chdir, redirect_stdout
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -30,6 +31,7 @@ IGNORED = """
 /results/plots/
 /results/curves.csv
 /results/report.html
+/results/summary.txt
 /results/.*
 /work/
 /dvc_plots/
@@ -110,7 +112,7 @@ def _fill(folder: Path, data: Path, values: dict[str, object], schema: Schema) -
     ):
         with (folder / name).open("a", encoding="utf-8", newline="\n") as file:
             file.write(text)
-    with chdir(folder):
+    with chdir(folder), redirect_stdout(io.StringIO()):  # DVC would suggest the commit made below.
         _set_up_version_control(copy.relative_to(folder))
 
 

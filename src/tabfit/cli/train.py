@@ -37,7 +37,7 @@ def train(arguments: Namespace) -> None:
         trained = training.train(Store(), settings, inputs, *describe(settings, composer))
         outcome = trained.outcome
         reporting.add_to_run(outcome, reporting.evaluate(outcome, trained.predictor, inputs))
-        reporting.announce(outcome, trained.predictor, inputs)
+        say(*reporting.summary(outcome, trained.predictor, inputs))
     say(
         f"Recorded as {outcome.run_name!r}; `tabfit ui` shows its plots and report.",
         f"Predict with it: tabfit predict FILE --model {outcome.run_id}",

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from hydra._internal.hydra import Hydra
 from hydra.errors import HydraException
@@ -10,7 +11,12 @@ from mlflow.entities import Run
 from tabfit.errors import TabfitError, counted
 from tabfit.settings.compose import assigned
 from tabfit.settings.digests import digest, source_digests
-from tabfit.settings.overrides import hydra_argument, split_argument, sweep_expression
+from tabfit.settings.overrides import (
+    hydra_argument,
+    hydra_override,
+    split_argument,
+    sweep_expression,
+)
 from tabfit.sweeps.sweep import Result, Sweep
 from tabfit.terminal import note, say
 from tabfit.tracking.ranking import comparable_groups, ranking_text
@@ -26,17 +32,14 @@ SHOWN_TRIALS, SHOWN_FAILURES = 10, 5
 
 def multirun(folder: Path, arguments: Sequence[str]) -> None:
     for_hydra = [own for own in arguments if own.lstrip("+~").startswith(("hydra.", "hydra/"))]
-    sweep = _plan(
-        folder,
-        [own for own in arguments if own not in for_hydra],
-        "hydra/sweeper=optuna" in for_hydra,
-    )
+    is_search = "hydra/sweeper=optuna" in for_hydra
+    sweep = _plan(folder, [own for own in arguments if own not in for_hydra], is_search)
     # Only what varies goes through Hydra's sweeper; the sweep itself holds the rest.
     overrides = [
         *for_hydra,
         *(hydra_argument(key, text) for key, text in sweep.expressions.items()),
     ]
-    parent = _parent_run(sweep, "hydra/sweeper=optuna" in for_hydra)
+    parent = _parent_run(sweep, is_search)
     sweep.run_id = parent.id
     with parent.active(), sweep.resources:
         try:
@@ -67,7 +70,20 @@ def _plan(folder: Path, arguments: Sequence[str], is_search: bool) -> Sweep:
     if is_search and not expressions:
         space = sweep.composer.search_space(sweep.base.model.kind)
         sweep.expressions = {key: text for key, text in space.items() if key not in fixed}
+    # One trial is tried on paper, so that a mistyped key leaves no run behind.
+    sweep.trial(
+        [f"{key}={_first_value(key, text, is_search)}" for key, text in sweep.expressions.items()]
+    )
     return sweep
+
+
+def _first_value(key: str, text: str, is_search: bool) -> str:
+    override: Any = hydra_override(text)
+    if override.is_discrete_sweep():
+        return next(override.sweep_string_iterator(), "null")
+    if not is_search or not override.is_interval_sweep():
+        raise TabfitError(f"{key}={text} lists no values. An interval needs hydra/sweeper=optuna.")
+    return str(override.value().start)
 
 
 def _parent_run(sweep: Sweep, is_search: bool) -> RunLog:
@@ -122,5 +138,5 @@ def _finish_winner(sweep: Sweep, winner: Run) -> None:
             outcome.refitted = True
             replace_model(run, refit(inputs.prepared, outcome.settings))
         reporting.add_to_run(outcome, reporting.evaluate(outcome, scored, inputs))
-        reporting.announce(outcome, scored, inputs)
+        say(*reporting.summary(outcome, scored, inputs))
     say(f"Predict with it: tabfit predict FILE --model {run_id}")

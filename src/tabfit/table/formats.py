@@ -183,7 +183,10 @@ class Workbook(Sheet):
         super().__init__(str(path))
         try:
             with CalamineWorkbook.from_path(path) as book:
-                sheets = {name: book.get_sheet_by_name(name) for name in book.sheet_names}
+                sheets = {
+                    name: book.get_sheet_by_name(name, load_merged_cells=False)
+                    for name in book.sheet_names
+                }
         except CalamineError as error:
             raise TabfitError(f"{path} is damaged, or not a workbook: {error}") from None
         filled = [name for name, sheet in sheets.items() if sheet.height] or list(sheets)

@@ -11,7 +11,7 @@ from tabfit.evaluation.report import Report
 from tabfit.evaluation.verdict import summary_lines
 from tabfit.files import replacing
 from tabfit.predictor.predictor import Predictor
-from tabfit.terminal import note, say
+from tabfit.terminal import note
 from tabfit.workflow.inputs import Inputs
 
 REPORT_TAG = "tabfit.reported"
@@ -60,13 +60,13 @@ def add_to_run(outcome: Outcome, files: dict[str, bytes]) -> None:
     note(f"Run {outcome.run_id} is deleted or out of reach, so the report was not added to it.")
 
 
-def announce(outcome: Outcome, scored: Predictor, inputs: Inputs) -> None:
-    say(*summary_lines(outcome))
+def summary(outcome: Outcome, scored: Predictor, inputs: Inputs) -> list[str]:
+    lines = summary_lines(outcome)
     slopes, intercept = scored.coefficients() or ({}, 0)
     if 0 < len(slopes) <= SHOWN_COEFFICIENTS:
         terms = ", ".join(f"{name} {slope:.5g}" for name, slope in slopes.items())
-        say(f"Coefficients: {terms}, intercept {intercept:.5g}.")
-    say(*(f"Warning: {warning}" for warning in inputs.dataset.about.warnings))
+        lines.append(f"Coefficients: {terms}, intercept {intercept:.5g}.")
+    return lines + [f"Warning: {warning}" for warning in inputs.dataset.about.warnings]
 
 
 def _curves_csv(outcome: Outcome) -> str:

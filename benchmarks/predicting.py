@@ -1,0 +1,129 @@
+"""Predicting: a large file, one row, and a server under load."""
+
+import http.client
+import json
+import re
+import subprocess
+import sys
+import time
+import warnings
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+import pandas as pd
+from accuracy import catboost, dense
+from common import ENVIRONMENT, median_seconds, mixed_table, project, save, timed
+from sklearn.neural_network import MLPRegressor
+
+import tabfit
+
+CLIENTS, REQUESTS = 8, 10_000
+# The peers get the timestamp as tabfit does: as text, to be taken apart.
+PREPARE = """
+def prepare(frame):
+    when = pd.to_datetime(frame["when"], format="ISO8601")
+    parts = {"elapsed": when.astype("int64"), "weekday": when.dt.weekday, "hour": when.dt.hour}
+    return frame.drop(columns=["when", "y"]).assign(**parts)
+"""
+PEER = f"""
+import catboost, pandas as pd
+{PREPARE}
+frame, model = pd.read_csv("large.csv"), catboost.CatBoostRegressor().load_model("peer.cbm")
+frame["prediction"] = model.predict(prepare(frame))
+frame.to_csv("peer.csv", index=False)
+"""
+
+
+def large_file(folder: Path, features: pd.DataFrame, y: pd.Series) -> dict[str, float]:
+    mixed_table(folder / "large.csv", 1_000_000, seed=1)
+    catboost(features, 0).fit(features, y, verbose=0).save_model(str(folder / "peer.cbm"))
+    own = median_seconds("tabfit", "predict", "large.csv", "--output", "own.csv", cwd=folder)
+    peer = median_seconds(sys.executable, "-c", PEER, cwd=folder)
+    return {"tabfit_seconds": own, "peer_seconds": peer, "times_as_fast": peer / own}
+
+
+def one_row(folder: Path, rows: pd.DataFrame, features: pd.DataFrame) -> dict[str, float]:
+    """The pipeline's row is prepared beforehand; tabfit's is raw."""
+
+    def milliseconds(predict: Callable[[pd.DataFrame], object], row: pd.DataFrame) -> float:
+        started = time.perf_counter()
+        predict(row)
+        return 1000 * (time.perf_counter() - started)
+
+    with warnings.catch_warnings(action="ignore"):
+        pipeline = dense(MLPRegressor(max_iter=3)).regressor.fit(features, rows["y"])
+    model, raw = tabfit.load(folder / "results" / "model"), rows.drop(columns="y")
+    pairs = [
+        (
+            milliseconds(model.predict, raw.iloc[[at]]),
+            milliseconds(pipeline.predict, features.iloc[[at]]),
+        )
+        for at in range(1000)
+    ]
+    own, peer = np.median(pairs, axis=0)
+    return {"tabfit_ms": own, "peer_ms": peer, "share_of_the_time": own / peer}
+
+
+def server(folder: Path, rows: pd.DataFrame) -> dict[str, float]:
+    records = json.loads(rows[: REQUESTS // CLIENTS].to_json(orient="records"))
+    bodies = [json.dumps({"dataframe_records": [record]}).encode() for record in records]
+
+    def client(port: int) -> list[tuple[float, int]]:
+        connection, answers = http.client.HTTPConnection("127.0.0.1", port, timeout=30), []
+        for body in bodies:
+            started = time.perf_counter()
+            connection.request("POST", "/invocations", body, {"Content-Type": "application/json"})
+            (response := connection.getresponse()).read()
+            answers.append((1000 * (time.perf_counter() - started), response.status))
+        return answers
+
+    with subprocess.Popen(
+        ["tabfit", "serve", "--port", "0"],
+        cwd=folder,
+        env=ENVIRONMENT,
+        stderr=subprocess.PIPE,
+        text=True,
+    ) as process:
+        try:
+            port, started = (
+                int(re.search(r":(\d+)/", process.stderr.readline())[1]),
+                time.perf_counter(),
+            )
+            with ThreadPoolExecutor(CLIENTS) as pool:
+                times, statuses = np.concatenate(list(pool.map(client, [port] * CLIENTS))).T
+            seconds = time.perf_counter() - started
+        finally:
+            process.terminate()
+    return {
+        "requests": len(times),
+        "errors": int((statuses != 200).sum()),
+        "median_ms": np.median(times),
+        "p99_ms": np.quantile(times, 0.99),
+        "requests_a_second": len(times) / seconds,
+    }
+
+
+def main() -> None:
+    with TemporaryDirectory() as name:
+        table = mixed_table(Path(name, "table.csv"), 10_000)
+        folder = project(Path(name, "project"), table)
+        timed("dvc", "repro", cwd=folder)
+        rows, scope = pd.read_csv(table), {"pd": pd}
+        exec(PREPARE, scope)
+        features = scope["prepare"](rows)
+        features = features.astype(dict.fromkeys(features.select_dtypes("str").columns, "category"))
+        save(
+            "predicting",
+            {
+                "one_row": one_row(folder, rows, features),
+                "server": server(folder, rows),
+                "large_file": large_file(folder, features, rows["y"]),
+            },
+        )
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,140 @@
+import io
+import socket
+import subprocess
+import time
+import urllib.request
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import psutil
+
+from tabfit.features.dataset import featurize
+from tabfit.settings.compose import Composer
+from tabfit.table.formats import Frame, open_file
+from tabfit.table.prepared import prepare
+from tabfit.table.summary import as_records
+from tabfit.table.table import read_table
+
+ROOT = Path(__file__).parents[1]
+COMPOSER = Composer(None)
+QUICK = ["model.effort=0.2", "model.layers=[16,16]"]
+
+
+def houses(rows=240, seed=0):
+    random = np.random.default_rng(seed)
+    frame = pd.DataFrame(
+        {
+            "area": random.uniform(30, 2000, rows).round(1),
+            "beds": random.integers(1, 5, rows),
+            "zone": random.choice(["007", "07", "NA", "Süd"], rows),
+        }
+    )
+    premium = frame["zone"].map({"007": 0, "07": 400, "NA": 800, "Süd": -300})
+    noise = random.normal(0, 50, rows)
+    return frame.assign(
+        price=(2000 + 2 * frame["area"] + 100 * frame["beds"] + premium + noise).round(2)
+    )
+
+
+def daily(days=500, seed=0):
+    random = np.random.default_rng(seed)
+    values = np.zeros(days)
+    for day in range(1, days):
+        values[day] = 0.9 * values[day - 1] + random.normal()
+    return pd.DataFrame(
+        {"date": pd.date_range("2029-01-01", periods=days), "temp": values.round(2) + 20}
+    )
+
+
+def settings(*overrides, target="price"):
+    return COMPOSER.compose([f"data.target={target}", *overrides])
+
+
+def read(content, *overrides, name="table.csv", target="null"):
+    path = Path(name)
+    if content is not None:
+        path.write_bytes(content if isinstance(content, bytes) else content.encode())
+    data = settings(*overrides, target=target).data
+    return read_table(open_file(path, data), data)
+
+
+def columns(table):
+    records = as_records(table.take(np.arange(table.count)), table.schema.columns)
+    return {name: [record[name] for record in records] for name in records[0]}
+
+
+def prepared(frame, *overrides, target="price"):
+    return prepare(Frame(frame), settings(*overrides, target=target))
+
+
+def dataset(frame, *overrides, target="price"):
+    return featurize(
+        prepared(frame, *overrides, target=target), settings(*overrides, target=target)
+    )
+
+
+def csv_frame(text):
+    return pd.read_csv(io.StringIO(text), keep_default_na=False, dtype={"zone": str})
+
+
+def runs(*conditions):
+    from tabfit.tracking.store import Store
+
+    return list(Store().runs(*conditions))
+
+
+def shell(*command, cwd=None):
+    result = subprocess.run(
+        list(map(str, command)), cwd=cwd, capture_output=True, text=True, timeout=280
+    )
+    assert result.returncode == 0, result.stdout + result.stderr
+    return result.stdout + result.stderr
+
+
+def wait_until(condition, seconds=90):
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "timed out"
+        time.sleep(0.05)
+    return value
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
+
+
+def answers(url):
+    with suppress(OSError), urllib.request.urlopen(url, timeout=2):
+        return True
+    return False
+
+
+def kill_family(process):
+    with suppress(psutil.NoSuchProcess):
+        for member in [process, *process.children(recursive=True)]:
+            with suppress(psutil.NoSuchProcess):
+                member.kill()
+    process.wait()
+
+
+@contextmanager
+def background(*command, cwd=None, log="background.log"):
+    with Path(log).open("ab") as file:
+        process = psutil.Popen(list(map(str, command)), cwd=cwd, stdout=file, stderr=file)
+    try:
+        yield process
+    finally:
+        kill_family(process)
+
+
+@contextmanager
+def mlflow_server(folder):
+    folder.mkdir()
+    url = f"http://127.0.0.1:{(port := free_port())}"
+    options = ["--backend-store-uri", "sqlite:///server.db", "--workers", 1, "--port", port]
+    with background("mlflow", "server", "--host", "127.0.0.1", *options, cwd=folder) as process:
+        wait_until(lambda: answers(f"{url}/health"))
+        yield url, process

@@ -1,0 +1,133 @@
+import numpy as np
+import pandas as pd
+import pytest
+from helpers import daily, dataset, houses, settings
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tabfit import Regressor, TabfitError
+from tabfit.features.scaling import fit_scale
+from tabfit.training.fit import fit
+
+
+def named(data):
+    return {own.name: data.x[:, at] for at, own in enumerate(data.about.features.inputs)}
+
+
+@given(
+    st.lists(st.floats(-1e12, 1e12) | st.just(np.nan), min_size=1, max_size=40),
+    st.sampled_from(["robust", "standard", "quantile"]),
+)
+def test_a_scale_is_usable_or_absent(values, method):
+    scale = fit_scale(np.array(values), method)
+    assert scale is None or (np.isfinite([scale.center, scale.spread]).all() and scale.spread > 0)
+
+
+def test_each_scaling():
+    def area(method):
+        data = dataset(houses(), f"features.scaling={method}", "split.by=none")
+        return named(data)["area"]
+
+    assert area("none") == pytest.approx(houses()["area"])
+    assert (area("standard").mean(), area("standard").std()) == pytest.approx((0, 1), abs=1e-5)
+    assert np.ptp(np.quantile(area("robust"), [0.25, 0.75])) == pytest.approx(1)
+    assert np.quantile(area("quantile"), 0.84) == pytest.approx(1, abs=0.05)
+
+
+def test_columns_are_judged_on_training_rows():
+    frame = houses().assign(tiny=np.linspace(2e-12, 9e-12, 240), late=np.nan)
+    frame.loc[dataset(frame).test_rows, "late"] = np.arange(48) * 1.5
+    frame.loc[:9, "area"] = np.nan
+    assert list(named(dataset(frame))) == ["area", "beds", "tiny", "area is missing"]
+    assert "area is missing" not in named(dataset(frame, "features.missing_flags=false"))
+
+
+def test_test_rows_do_not_touch_the_model():
+    frame = houses(400).assign(shop=[f"s{number % 90}" for number in range(400)])
+    changed = frame.copy()
+    changed.loc[dataset(frame).test_rows, ["area", "beds", "price"]] *= 1000
+    first, second = (
+        fit(dataset(own), settings("model.effort=0.2")).predictor for own in (frame, changed)
+    )
+    assert first.recipe.model_dump() == second.recipe.model_dump()
+    assert (first.predict_interval(frame) == second.predict_interval(frame)).all()
+
+
+def test_calendar_features_suit_the_span_and_step():
+    def cycles(periods, step):
+        frame = pd.DataFrame(
+            {
+                "t": pd.date_range("2030-01-01", periods=periods, freq=step),
+                "price": np.arange(periods) % 5,
+            }
+        )
+        return list(dataset(frame).about.features.calendars[0].harmonics)
+
+    assert cycles(100, "h") == ["time of day"]
+    assert cycles(200, "D") == ["weekday"]
+    assert cycles(600, "D") == ["weekday", "season"]
+    assert cycles(60, "MS") == ["season"]
+
+
+def test_holidays():
+    frame = daily()
+    flags = named(dataset(frame, "features.holidays=DE", target="temp"))["date: holiday"]
+    assert {"10-03", "12-25"} < set(frame["date"][flags == 1].dt.strftime("%m-%d"))
+    with pytest.raises(TabfitError, match="no known place"):
+        dataset(frame, "features.holidays=Atlantis", target="temp")
+
+
+@given(st.integers(0, 1000), st.integers(1, 3), st.sampled_from(["D", "h", "MS"]))
+def test_lags_go_by_calendar_time_within_groups(seed, horizon, step):
+    random = np.random.default_rng(seed)
+    wide = pd.DataFrame(
+        random.normal(size=(40, 2)),
+        pd.date_range("2030-01-01", periods=40, freq=step, name="t"),
+        ["a", "b"],
+    )
+    wide = wide.mask(random.random(wide.shape) < 0.15)
+    frame = (
+        wide.melt(ignore_index=False, var_name="shop", value_name="price")
+        .dropna()
+        .reset_index()
+        .sample(frac=1, random_state=seed)
+    )
+    lags = [
+        f"features.lags=[{horizon},mean_3]",
+        f"features.horizon={horizon}",
+        "features.lag_groups=[shop]",
+    ]
+    found = named(dataset(frame, *lags, "features.scaling=none"))
+    for name, expected in (
+        (f"price_{horizon}", wide.shift(horizon)),
+        ("price_mean_3", wide.shift(horizon).rolling(3, 1).mean()),
+    ):
+        values = np.array(
+            [expected.at[time, shop] for time, shop in zip(frame["t"], frame["shop"], strict=True)]
+        )
+        assert (found[f"{name} is missing"] == np.isnan(values)).all()
+        assert found[name][~np.isnan(values)] == pytest.approx(values[~np.isnan(values)], abs=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("override", "message"),
+    [("split.by=random", "need split.by=time"), ("features.horizon=2", "not yet known")],
+)
+def test_lags_that_would_leak_are_refused(override, message):
+    with pytest.raises(TabfitError, match=message):
+        dataset(daily(), "features.lags=[1]", override, target="temp")
+
+
+def test_a_model_with_lags_keeps_its_tail_and_takes_newer_history():
+    frame = daily(403)
+    model = Regressor("linear", ["features.lags=[1,2]"]).fit(
+        frame[["date"]][:400], frame["temp"][:400]
+    )
+    assert model.predictor_.features.lags.tail["temp"].values == frame["temp"][398:400].tolist()
+    following = model.predict(frame[400:])
+    assert model.predict(frame[["date"]][400:401]) == pytest.approx(following[:1])
+    assert model.predict(frame[400:].assign(temp=frame["temp"] + 10))[2] == pytest.approx(
+        following[2] + 9, abs=1
+    )
+    with pytest.warns(UserWarning, match="History is missing for the lags of 1 row"):
+        model.predict(frame[["date"]][402:])

@@ -1,0 +1,29 @@
+from pathlib import Path
+
+import pytest
+
+from tabfit.files import finished, replacing
+
+
+def write(text, fail=False):
+    with replacing(Path("model")) as draft:
+        draft.mkdir()
+        (draft / "weights").write_text(text)
+        if fail:
+            raise OSError("No space left on device")
+
+
+def test_a_failed_write_keeps_the_last_whole_version():
+    write("first")
+    with pytest.raises(OSError, match="No space"):
+        write("second", fail=True)
+    assert [own.name for own in Path().iterdir()] == ["model"]
+    assert Path("model/weights").read_text() == "first"
+
+
+def test_a_kill_between_the_two_renames_loses_nothing():
+    write("first")
+    Path("model").rename(".model.previous")
+    assert (finished(Path("model")) / "weights").read_text() == "first"
+    write("second")
+    assert [own.name for own in Path().iterdir()] == ["model"]

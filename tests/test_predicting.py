@@ -1,0 +1,209 @@
+import json
+import shutil
+import urllib.error
+import urllib.request
+from contextlib import chdir
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from helpers import (
+    QUICK,
+    answers,
+    background,
+    csv_frame,
+    daily,
+    free_port,
+    houses,
+    runs,
+    wait_until,
+)
+
+import tabfit
+from tabfit.cli.main import main
+
+ROW = {"zone": "007", "opened": "03/07/2029", "beds": 2, "area": 81.5}
+
+
+def table():
+    return houses(500).assign(opened=daily()["date"].dt.strftime("%d/%m/%Y"))
+
+
+@pytest.fixture(scope="module")
+def trained(tmp_path_factory):
+    with chdir(folder := tmp_path_factory.mktemp("trained")):
+        table().to_csv("t.csv", index=False)
+        assert (
+            main(["train", "data.path=t.csv", "data.target=price", "split.by=random", *QUICK]) == 0
+        )
+        return folder / "mlartifacts/models" / runs()[0].data.tags["tabfit.model_id"] / "artifacts"
+
+
+@pytest.fixture
+def model(trained):
+    shutil.copytree(trained, "results/model")
+    table().to_csv("t.csv", index=False)
+    return tabfit.load()
+
+
+def test_predict_keeps_the_rows_and_reports_the_error(model, cli):
+    result = cli("predict", "t.csv")
+    found = csv_frame(result.out)
+    pd.testing.assert_frame_equal(found[table().columns], table())
+    assert found[["prediction", "lower", "upper"]].to_numpy() == pytest.approx(
+        model.predict_frame(table()).to_numpy()
+    )
+    assert model.recipe.run_id in result.err
+    assert "Against 'price' in 500 rows" in result.err
+    narrow = csv_frame(cli("predict", "t.csv", "--level", "0.5").out)
+    assert (narrow["upper"] < found["upper"]).all()
+
+
+def test_a_large_file_streams_in_order_to_parquet(model, cli):
+    frame = pd.concat([table()] * 500, ignore_index=True).assign(n=range(250_000))
+    frame.to_csv("large.csv", index=False)
+    cli("predict", "large.csv", "--output", "out.parquet")
+    found = pd.read_parquet("out.parquet")
+    assert (found["n"].astype(int) == frame["n"]).all()
+    assert found["prediction"].to_numpy() == pytest.approx(
+        np.tile(model.predict(table()), 500), rel=1e-5
+    )
+
+
+def test_a_file_saved_differently_gives_the_same_answers(model, cli):
+    other = (
+        table()
+        .assign(opened=daily()["date"], zone=table()["zone"].str.upper())
+        .rename(columns=str.upper)
+    )
+    other.iloc[:, ::-1].to_csv("other.csv", index=False, sep=";", decimal=",", encoding="cp1252")
+    assert csv_frame(cli("predict", "other.csv").out)["prediction"].to_numpy() == pytest.approx(
+        model.predict(table())
+    )
+
+
+def test_a_bad_row_leaves_no_output(model, cli):
+    Path("out.csv").write_text("earlier")
+    table().astype({"beds": str}).replace({"beds": {"3": "three"}}).to_csv("bad.csv", index=False)
+    cli("predict", "bad.csv", "--output", "out.csv", fails="column 'beds': 'three'")
+    assert not cli("predict", "bad.csv", fails="three").out
+    cli("predict", "t.csv", "--output", "t.csv", fails="replace the input")
+    assert Path("out.csv").read_text() == "earlier"
+    assert not list(Path().glob(".*draft"))
+
+
+def test_formulas_stay_text(model, cli):
+    notes = ["=1+1", "@SUM(A1)", "-2+3", "+cmd", "-5.5", 'a,"b"']
+    table()[:6].assign(**{"=note": notes, "prediction": 1}).to_csv("f.csv", index=False)
+    found = csv_frame(cli("predict", "f.csv").out)
+    assert found["'=note"].tolist() == ["'=1+1", "'@SUM(A1)", "'-2+3", "'+cmd", "-5.5", 'a,"b"']
+    assert (found["prediction_input"] == 1).all()
+
+
+def test_contributions_sum_to_the_prediction(model, cli):
+    found = csv_frame(cli("predict", "t.csv", "--explain").out)
+    contributions = found.filter(like="contribution")
+    assert contributions.sum(axis=1).to_numpy() == pytest.approx(found["prediction"].to_numpy())
+    assert np.polyfit(found["area"], found["contribution: area"], 1)[0] == pytest.approx(2, abs=0.1)
+
+
+def test_drift_is_reported(model, cli):
+    assert "Drifted" not in cli("predict", "t.csv").err
+    table().assign(area=table()["area"] + 1500).replace({"zone": {"07": "yew"}}).to_csv(
+        "d.csv", index=False
+    )
+    err = cli("predict", "d.csv").err
+    for expected in (
+        "never saw",
+        "'yew'",
+        "Outside the training range: 'area'",
+        "Drifted from the training rows: ",
+    ):
+        assert expected in err
+
+
+def post(url, body, kind="application/json"):
+    data = (body if isinstance(body, str) else json.dumps(body)).encode()
+    try:
+        with urllib.request.urlopen(
+            urllib.request.Request(f"{url}/invocations", data, {"Content-Type": kind})
+        ) as response:
+            return response.status, json.load(response)
+    except urllib.error.HTTPError as error:
+        with error:
+            return error.code, json.load(error)
+
+
+@pytest.mark.parametrize(
+    "command",
+    ["tabfit serve", "mlflow models serve -m results/model --env-manager local --host 127.0.0.1"],
+)
+def test_every_transport_gives_the_same_prediction(model, command):
+    url = f"http://127.0.0.1:{(port := free_port())}"
+    with background(*command.split(), "--port", port):
+        wait_until(lambda: answers(f"{url}/ping"))
+        for row in (ROW, ROW | {"beds": 2.5}, ROW | {"beds": None}, ROW | {"zone": "NA"}):
+            expected = model.predict_frame([row]).to_dict("records")[0]
+            split = {"columns": list(row), "data": [list(row.values())]}
+            replies = [
+                post(url, {"dataframe_records": [row]}),
+                post(url, {"dataframe_split": split}),
+            ]
+            if command.startswith("tabfit"):
+                replies += [
+                    post(url, pd.DataFrame([row]).to_csv(index=False), "text/csv"),
+                    post(url, {"inputs": row}),
+                ]
+            assert replies == [(200, {"predictions": [pytest.approx(expected)]})] * len(replies)
+
+        status, reply = post(url, {"dataframe_records": [ROW | {"area": "eighty"}]})
+        assert (status, "'eighty' is not a number" in reply["message"]) == (400, True)
+        for body in (
+            "{",
+            {"rows": []},
+            {"dataframe_records": [{"beds": 2}]},
+            {"dataframe_split": {"data": 1}},
+        ):
+            assert post(url, body)[0] == 400
+
+
+def test_the_report_is_offline_small_and_escapes_text(cli):
+    names = {"area": "<b>面积</b>", "beds": "$x$", "price": "$\\bad{ [€]"}
+    houses(3000).replace({"zone": {"07": "<script>"}}).rename(columns=names).to_csv(
+        "t.csv", index=False
+    )
+    cli("train", "model=linear", "data.path=t.csv", f"data.target={names['price']}")
+    page = next(Path("mlartifacts").rglob("report.html")).read_text(encoding="utf-8")
+    for present in (
+        "&lt;b&gt;面积&lt;/b&gt;",
+        "Verdict",
+        "95% range",
+        "Gradient boosting",
+        "Coefficients",
+        "The worst segments",
+        "image/svg+xml",
+    ):
+        assert present in page
+    for absent in ("<b>", "<script>", "http://", "https://"):
+        assert absent not in page
+    assert len(page) < 1_500_000
+
+
+def test_inspect(cli):
+    table().to_csv("t.csv", index=False)
+    found = json.loads(cli("inspect", "t.csv", "--target", "price", "--json").out)
+    assert [own["role"] for own in found["columns"]] == [
+        "number",
+        "number",
+        "category",
+        "target",
+        "date",
+    ]
+    assert (
+        found["rows"],
+        found["columns"][1]["statistics"]["max"],
+        found["head"][0]["opened"],
+    ) == (500, 4, "2029-01-01")
+    assert "500 rows × 5 columns" in cli("inspect", "t.csv").out
+    cli("inspect", "absent.csv", fails="no file")

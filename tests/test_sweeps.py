@@ -1,0 +1,173 @@
+import re
+import sys
+from contextlib import ExitStack
+from pathlib import Path
+
+import pytest
+from helpers import (
+    QUICK,
+    background,
+    dataset,
+    free_port,
+    houses,
+    kill_family,
+    runs,
+    settings,
+    shell,
+    wait_until,
+)
+
+import tabfit
+from tabfit.settings.compose import Composer
+from tabfit.sweeps.stacks import Trial, form_stacks
+from tabfit.tracking.store import Store
+
+CHILD = "tags.`mlflow.parentRunId` != ''"
+
+
+def sweep(*arguments):
+    """As its own process, since it forks."""
+    return shell("tabfit", "train", "-m", *arguments)
+
+
+def test_only_like_trials_share_a_stack():
+    trials = [
+        Trial(settings(f"seed={seed}", f"model.layers=[{width}]"), {})
+        for width in (8, 16)
+        for seed in range(4)
+    ]
+    data = dataset(houses())
+    assert [len(own) for own in form_stacks(trials, data, 2, 500, False)] == [4, 4]
+    assert [len(own) for own in form_stacks(trials[:4], data, 2, 500, False)] == [2, 2]
+    assert len(form_stacks(trials, data, 2, 0.01, False)) == 8
+
+
+def test_a_sweep_from_trials_to_champion(project, cli):
+    out = sweep(*QUICK, "model.lr=0.003,1e12,0.03", "seed=0,1")
+    assert "Failed: lr=1e+12 seed=0" in out
+    trials = runs(CHILD, "attributes.status = 'FINISHED'")
+    assert sorted(run.info.run_name for run in trials) == [
+        f"lr={lr} seed={seed}" for lr in (0.003, 0.03) for seed in (0, 1)
+    ]
+    best = min(trials, key=lambda run: run.data.metrics["val_rmse"])
+    client = Store().client
+    for run in trials:
+        assert len(tabfit.load(run.info.run_id).predict(houses())) == 240
+        assert len(client.get_metric_history(run.info.run_id, "train_loss")) > 5
+        assert ("report.html" in {own.path for own in client.list_artifacts(run.info.run_id)}) == (
+            run is best
+        )
+
+    assert "Skipped 4 trials" in sweep(*QUICK, "model.lr=0.003,0.03,0.01", "seed=0,1")
+    assert len(trials := runs(CHILD, "attributes.status = 'FINISHED'")) == 6
+    best, *_, worst = sorted(trials, key=lambda run: run.data.metrics["val_rmse"])
+    assert re.search(rf"^1 +{best.info.run_id[:8]}", cli("compare").out, re.MULTILINE)
+    assert best.info.run_id in cli("promote").out
+    cli("promote", worst.info.run_id, fails="loses to the champion")
+    assert (
+        tabfit.load("champion").recipe.run_id
+        == tabfit.load("latest").recipe.run_id
+        == best.info.run_id
+    )
+    cli("promote", worst.info.run_id, "--force")
+    assert tabfit.load("champion").recipe.run_id == worst.info.run_id
+
+    cli("adopt")
+    adopted = Composer(project).compose()
+    assert (str(adopted.model.lr), str(adopted.seed)) == (
+        best.data.params["model.lr"],
+        best.data.params["seed"],
+    )
+    cli("train")
+    assert runs()[0].data.metrics["val_rmse"] == pytest.approx(
+        best.data.metrics["val_rmse"], rel=0.02
+    )
+
+
+def test_runs_on_other_data_are_ranked_apart(project, cli):
+    houses(seed=1).to_csv("Größe.csv", index=False)
+    sweep(
+        "model=linear,plain_mlp",
+        "model.epochs=2",
+        "data.path=houses.csv,Größe.csv",
+        "features.scaling=robust,quantile",
+    )
+    assert cli("compare").out.count(": 4 runs.") == 2
+    cli("promote", fails="a winner for each table")
+
+
+def test_a_model_that_loses_to_the_mean_is_declined(project, cli):
+    cli("train", "model=plain_mlp", "model.scale_target=false", "model.epochs=1")
+    cli("promote", fails="loses to the mean")
+
+
+def test_a_mistyped_sweep_starts_nothing(project, cli):
+    cli("train", "-m", "model.lrr=1,2", fails="Did you mean 'model.lr'")
+    cli("train", "-m", "model.lr=interval(0.1,1)", fails="hydra/sweeper=optuna")
+    assert not Path("mlflow.db").exists()
+
+
+def test_a_search_is_stored_and_resumes(project):
+    search = [
+        "hydra/sweeper=optuna",
+        "hydra.sweeper.batch_size=3",
+        "model.effort=0.2",
+        "model.lr=tag(log,interval(0.001,0.1))",
+        "model.channels=range(1,4)",
+        "model.layers=choice([8],[8,8])",
+    ]
+    sweep(*search, "hydra.sweeper.n_trials=3")
+    assert "Skipped 3 trials" in sweep(*search, "hydra.sweeper.n_trials=5")
+    trials = runs(CHILD)
+    assert len({run.data.params["model.lr"] for run in trials}) == len(trials) == 5
+    assert len({run.data.tags["mlflow.parentRunId"] for run in trials}) == 1
+
+
+@pytest.mark.parametrize("model", ["mlp", "linear"])
+def test_each_model_ships_a_search_space(project, model):
+    assert "2 runs" in sweep("hydra/sweeper=optuna", "hydra.sweeper.n_trials=2", f"model={model}")
+
+
+@pytest.mark.parametrize("launcher", ["joblib", "submitit_local"])
+def test_hydras_own_launchers(project, launcher):
+    assert "2 runs" in sweep(
+        f"hydra/launcher={launcher}", "model=linear", "model.weight_decay=1,100"
+    )
+    assert len(runs(CHILD, "attributes.status = 'FINISHED'")) == 2
+
+
+def test_a_dask_workers_death_loses_no_trial(project, tmp_path_factory):
+    from distributed import Client
+
+    address, away = f"tcp://127.0.0.1:{(port := free_port())}", tmp_path_factory.mktemp("workers")
+    dask, local = (
+        [sys.executable, "-m", "dask"],
+        ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"],
+    )
+    with ExitStack() as stack:
+        stack.enter_context(background(*dask, "scheduler", "--port", port, *local, cwd=away))
+        workers = [
+            stack.enter_context(
+                background(
+                    *dask, "worker", address, "--nthreads", 1, "--no-nanny", *local, cwd=away
+                )
+            )
+            for _ in range(2)
+        ]
+        client = stack.enter_context(Client(address, timeout=60))
+        client.wait_for_workers(2)
+        arguments = ["hydra/launcher=dask", f"hydra.launcher.address={address}", "seed=range(4)"]
+        process = stack.enter_context(
+            background("tabfit", "train", "-m", *arguments, log="sweep.log")
+        )
+        wait_until(
+            lambda: all(
+                any("train" in str(key) for key in keys) for keys in client.processing().values()
+            )
+        )
+        kill_family(workers[0])
+        assert process.wait(200) == 0, Path("sweep.log").read_text()
+    assert sorted((run.data.params["seed"], run.info.status) for run in runs(CHILD)) == [
+        (seed, "FINISHED") for seed in "0123"
+    ]
+    assert not (away / "mlflow.db").exists()

@@ -1,0 +1,241 @@
+import json
+import os
+import re
+import shutil
+import signal
+import sys
+from contextlib import ExitStack
+from pathlib import Path
+
+import mlflow
+import numpy as np
+import pytest
+from helpers import (
+    QUICK,
+    background,
+    daily,
+    dataset,
+    houses,
+    kill_family,
+    mlflow_server,
+    runs,
+    shell,
+    wait_until,
+)
+
+import tabfit
+from tabfit.tracking.store import Store
+
+LONG = [
+    "model=plain_mlp",
+    "model.epochs=500",
+    "model.batch_size=16",
+    "model.checks=50",
+    "trainer.checkpoint_seconds=0.2",
+]
+
+
+def model_folder(run):
+    return Path("mlartifacts/models", run.data.tags["tabfit.model_id"], "artifacts")
+
+
+def test_one_training_is_one_whole_run(project, cli):
+    result = cli("train", "model.lr=0.03", *QUICK)
+    assert len(result.out.splitlines()) < 10
+    assert not result.err
+    (run,) = runs()
+    client, metrics = Store().client, run.data.metrics
+    assert run.info.status == "FINISHED"
+    assert re.match(r"mlp · price in houses.csv.* lr=0.03", run.info.run_name)
+    assert (run.data.params["model.lr"], len(run.data.tags["tabfit.data_digest"])) == ("0.03", 32)
+    assert len(client.get_metric_history(run.info.run_id, "val_loss")) >= 10
+    assert {"config.yaml", "network.txt", "plots", "report.html"} <= {
+        own.path for own in client.list_artifacts(run.info.run_id)
+    }
+    assert (
+        metrics["baseline_linear_test_rmse"]
+        < metrics["baseline_boosting_test_rmse"]
+        < metrics["baseline_mean_test_rmse"]
+    )
+
+    test = houses().iloc[dataset(houses()).test_rows]
+    assert metrics["test_rmse"] == pytest.approx(
+        np.sqrt(np.mean((tabfit.load(run.info.run_id).predict(test) - test["price"]) ** 2))
+    )
+
+
+def test_the_model_folder_stands_alone(project, cli, tmp_path_factory):
+    cli("train", "model=linear")
+    folder = shutil.copytree(model_folder(runs()[0]), tmp_path_factory.mktemp("away") / "model")
+    assert {own.suffix for own in folder.rglob("*.*")} == {
+        ".json",
+        ".safetensors",
+        ".yaml",
+        ".txt",
+        ".md",
+        ".py",
+        ".zip",
+    }
+    assert not re.search(r"tabfit|\+cpu", (folder / "requirements.txt").read_text())
+    model = mlflow.pyfunc.load_model(str(folder))
+    assert model.input_example["area"][0] not in set(houses()["area"])
+    assert model.metadata.get_input_schema().input_names() == ["area", "beds", "zone"]
+
+    # Without the installed tabfit, the copy in the folder does the work.
+    code = f"""if True:
+        import sys
+        sys.path[:] = [own for own in sys.path if not own.endswith("src")]
+        import mlflow.pyfunc
+        model = mlflow.pyfunc.load_model({str(folder)!r})
+        print(sys.modules["tabfit"].__file__, model.predict(model.input_example)["prediction"][0])"""
+    source, prediction = shell(sys.executable, "-c", code, cwd=folder.parent).split()[-2:]
+    assert "tabfit.zip" in source
+    assert float(prediction) == pytest.approx(model.predict(model.input_example)["prediction"][0])
+
+
+def test_a_forecast_is_refitted_with_the_test_rows(cli):
+    daily().to_csv("daily.csv", index=False)
+    out = cli(
+        "train", "model=linear", "data.path=daily.csv", "data.target=temp", "features.lags=[1,2]"
+    ).out
+    assert "refitted" in out
+    assert "the previous value" in out
+    assert cli("predict", "--model", "latest").out.splitlines()[1].startswith("2030-05-16,")
+
+
+def test_a_leak_is_named_everywhere(project, cli):
+    houses().eval("twice = 2 * price").to_csv("houses.csv", index=False)
+    assert 'data.drop=["twice"]' in cli("train", "model=linear").out
+    (run,) = runs()
+    assert "twice" in run.data.tags["tabfit.warning"]
+    assert (
+        "can be computed from"
+        in Path("mlartifacts", run.info.run_id, "artifacts/report.html").read_text()
+    )
+
+
+def test_a_moved_project_keeps_its_runs(tmp_path, cli, monkeypatch):
+    (old := tmp_path / "old ü").mkdir()
+    monkeypatch.chdir(old)
+    houses().to_csv("h.csv", index=False)
+    train = ["train", "model=linear", "data.path=h.csv", "data.target=price"]
+    cli(*train)
+    cli("promote")
+    expected = cli("predict", "h.csv", "--model", "latest").out
+    monkeypatch.chdir(old.rename(tmp_path / "new"))
+    cli(*train, "model.weight_decay=100")
+    for reference in (
+        "champion",
+        "models:/tabfit@champion",
+        "models:/tabfit/1",
+        runs()[1].info.run_id[:8],
+    ):
+        assert cli("predict", "h.csv", "--model", reference).out == expected
+    assert not old.exists()
+
+
+def test_a_deleted_experiment_is_named_before_training(project, cli):
+    store = Store()
+    store.client.delete_experiment(store.experiment_id("tabfit"))
+    cli("train", fails="was deleted")
+
+
+def test_six_runs_start_at_once_without_a_store(project):
+    with ExitStack() as stack:
+        processes = [
+            stack.enter_context(background("tabfit", "train", "model=linear")) for _ in range(6)
+        ]
+        assert [process.wait(200) for process in processes] == [0] * 6
+    assert [(run.info.status, run.info.experiment_id) for run in runs()] == [("FINISHED", "1")] * 6
+
+
+def test_a_failed_training_is_marked(project, cli):
+    cli("train", *QUICK, "model.lr=1e12", fails="diverged")
+    assert runs()[0].info.status == "FAILED"
+    cli("predict", "houses.csv", "--model", "latest", fails="no run")
+
+
+def test_interrupted_training_resumes_in_its_run_to_the_same_result(project, cli):
+    def checkpoint_time():
+        return max(
+            (own.stat().st_mtime_ns for own in Path(".tabfit/checkpoints").glob("*.ckpt")),
+            default=0,
+        )
+
+    for interruption in (signal.SIGINT, signal.SIGTERM, signal.SIGKILL):
+        before = checkpoint_time()
+        with background("tabfit", "train", *LONG) as process:
+            wait_until(lambda before=before: checkpoint_time() > before)
+            process.send_signal(interruption)
+            assert process.wait(30) != 0
+        assert [run.info.status for run in runs()] == ["KILLED"]
+    assert "Traceback" not in Path("background.log").read_text()
+
+    assert "Resuming" in cli("train", *LONG).err
+    cli("train", *LONG)
+    whole, resumed = runs()
+    assert resumed.data.metrics["test_rmse"] == whole.data.metrics["test_rmse"]
+    curves = [
+        [
+            (own.step, own.value)
+            for own in Store().client.get_metric_history(run.info.run_id, "val_loss")
+        ]
+        for run in (whole, resumed)
+    ]
+    assert sorted(curves[0]) == sorted(curves[1])
+
+
+def test_a_tracking_server_that_works_then_fails(project, cli, monkeypatch):
+    with mlflow_server(project / "server") as (url, server):
+        monkeypatch.setenv("MLFLOW_TRACKING_URI", url)
+        cli("train", "-m", "model=linear", "model.weight_decay=1,100")
+        cli("promote")
+        assert (
+            "prediction" in cli("predict", "houses.csv", "--model", "models:/tabfit@champion").out
+        )
+        assert not Path("mlflow.db").exists()
+
+        with background("tabfit", "train", *LONG) as training:
+            wait_until(lambda: list(Path(".tabfit/checkpoints").glob("*.ckpt")))
+            kill_family(server)
+            assert training.wait(120) == 0
+    assert "project's own store" in Path("background.log").read_text()
+    cli("train", fails="does not answer")
+    monkeypatch.delenv("MLFLOW_TRACKING_URI")
+    assert len(tabfit.load("latest").predict(houses())) == 240
+
+
+@pytest.mark.parametrize(
+    "fixture", sorted(Path(__file__).parent.glob("formats/*")), ids=lambda path: path.name
+)
+def test_every_format_version_still_predicts(fixture):
+    expected = json.loads((fixture / "expected.json").read_text(encoding="utf-8"))
+    found = tabfit.load(fixture).predict_frame(expected["rows"])
+    assert found.to_numpy() == pytest.approx(np.array(expected["outputs"]), rel=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("name", "change", "message"),
+    [
+        ("weights.safetensors", lambda content: content[:-9] + b"\x01" + content[-8:], "damaged"),
+        ("tabfit.json", lambda content: content[:500], "damaged"),
+        (
+            "tabfit.json",
+            lambda content: content.replace(b'"format_version": 1', b'"format_version": 99'),
+            "Upgrade tabfit",
+        ),
+    ],
+)
+def test_a_damaged_or_newer_model_is_named(name, change, message):
+    folder = Path(shutil.copytree(Path(__file__).parent / "formats" / "1", "model"))
+    (folder / name).write_bytes(change((folder / name).read_bytes()))
+    with pytest.raises(tabfit.TabfitError, match=message):
+        tabfit.load(folder)
+
+
+def test_telemetry_is_off_unless_turned_on(monkeypatch):
+    code = "import os, tabfit.tracking; print(os.environ['MLFLOW_DISABLE_TELEMETRY'])"
+    monkeypatch.setenv("MLFLOW_DISABLE_TELEMETRY", "false")
+    assert shell(sys.executable, "-c", code).strip() == "false"
+    del os.environ["MLFLOW_DISABLE_TELEMETRY"]
+    assert shell(sys.executable, "-c", code).strip() == "true"
