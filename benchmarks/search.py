@@ -1,4 +1,4 @@
-"""tabfit's search against Optuna over CatBoost, given the CPU time that tabfit's whole process took.
+"""tabfit's search against Optuna over CatBoost, in the CPU time of tabfit's whole process.
 
 python benchmarks/search.py FOLDER
 """

@@ -18,7 +18,8 @@ rows = pd.read_csv("data/table.csv")
 y, start = rows.pop("y"), time.perf_counter()
 model, middle = Regressor().fit(rows, y), time.perf_counter()
 model.predict(rows)
-print(json.dumps({"Regressor.fit": middle - start, "Regressor.predict": time.perf_counter() - middle}))
+end = time.perf_counter()
+print(json.dumps({"Regressor.fit": middle - start, "Regressor.predict": end - middle}))
 """
 
 

@@ -48,7 +48,7 @@ class Task:
         return splits["test"] if isinstance(splits, dict) else splits
 
     def for_peers(self, frame: pd.DataFrame) -> pd.DataFrame:
-        """Categories as categories; a time column as elapsed days, weekday, day of year and hour."""
+        """Text as categories; a time column as elapsed days, weekday, day of year and hour."""
         if "time_column" in self.about:
             times = self.times(frame)
             frame = frame.drop(columns=self.about["time_column"]).assign(

@@ -12,6 +12,7 @@ os.environ.update(
     OMP_NUM_THREADS="1",
     OPENBLAS_NUM_THREADS="1",
     DVC_NO_ANALYTICS="1",
+    MLFLOW_LOGGING_LEVEL="CRITICAL",
     MLFLOW_DISABLE_TELEMETRY="true",
     MLFLOW_SERVER_ENABLE_JOB_EXECUTION="false",
     PATH=f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
@@ -31,7 +32,7 @@ def _own_folder(tmp_path, monkeypatch):
 
 @pytest.fixture
 def cli(capfd):
-    """Run a command in this process. It must succeed, unless `fails` says what it must complain of."""
+    """Run a command in this process. It must succeed, unless `fails` gives its complaint."""
     from tabfit.cli.main import main
 
     def run(*arguments, fails=None):

@@ -74,5 +74,6 @@ def test_arrays_and_odd_indexes():
 
 
 def test_loading_a_model_imports_nothing_heavy():
-    code = "import sys, tabfit; tabfit.load; print({'mlflow', 'pytorch_lightning', 'matplotlib', 'sklearn'} & set(sys.modules))"
+    heavy = {"mlflow", "pytorch_lightning", "matplotlib", "sklearn"}
+    code = f"import sys, tabfit; tabfit.load; print({heavy} & set(sys.modules))"
     assert shell(sys.executable, "-c", code).strip() == "set()"

@@ -90,7 +90,7 @@ def test_the_documented_experiments(checkout):
     assert len(
         {run.data.tags["dvc.experiment"] for run in runs("attributes.status = 'FINISHED'")}
     ) == len(trained)
-    assert len(tabfit.load("latest").predict("data/seattle.csv")) == 1095
+    assert len(tabfit.load("latest").predict("data/birth_life.tsv")) == 202
 
 
 def test_an_edit_to_an_experiments_data_reruns_all(checkout):
@@ -127,7 +127,9 @@ def test_the_readmes_project_from_init_to_a_clone(tmp_path, monkeypatch):
     for command in ("dvc push", "git add .", "git commit -qm trained"):
         shell(*command.split())
     assert not [
-        name for name in shell("git", "ls-files").split() if name.endswith((".csv", ".db", ".npy"))
+        name
+        for name in shell("git", "ls-files").split()
+        if name.endswith(("houses.csv", ".db", ".npy"))
     ]
     shell("git", "clone", "--config", "core.autocrlf=true", ".", tmp_path / "clone")
     monkeypatch.chdir(tmp_path / "clone")

@@ -59,7 +59,8 @@ def test_a_sweep_from_trials_to_champion(project, cli):
         )
 
     assert "Skipped 4 trials" in sweep(*QUICK, "model.lr=0.003,0.03,0.01", "seed=0,1")
-    assert len(trials := runs(CHILD, "attributes.status = 'FINISHED'")) == 6
+    trials = runs(CHILD, "attributes.status = 'FINISHED'")
+    assert len(trials) == 6
     best, *_, worst = sorted(trials, key=lambda run: run.data.metrics["val_rmse"])
     assert re.search(rf"^1 +{best.info.run_id[:8]}", cli("compare").out, re.MULTILINE)
     assert best.info.run_id in cli("promote").out

@@ -87,7 +87,8 @@ def test_the_model_folder_stands_alone(project, cli, tmp_path_factory):
         sys.path[:] = [own for own in sys.path if not own.endswith("src")]
         import mlflow.pyfunc
         model = mlflow.pyfunc.load_model({str(folder)!r})
-        print(sys.modules["tabfit"].__file__, model.predict(model.input_example)["prediction"][0])"""
+        print(sys.modules["tabfit"].__file__)
+        print(model.predict(model.input_example)["prediction"][0])"""
     source, prediction = shell(sys.executable, "-c", code, cwd=folder.parent).split()[-2:]
     assert "tabfit.zip" in source
     assert float(prediction) == pytest.approx(model.predict(model.input_example)["prediction"][0])

@@ -77,7 +77,8 @@ def init(arguments: Namespace) -> None:
             _fill(draft, data, values, schema)
     left_out = [f"{column.name} ({column.reason})" for column in schema.with_role("left out")]
     say(
-        f"Made {folder}, with a copy of the table in {settings.data.path}: {counted(prepared.table.count, 'row')}, "
+        f"Made {folder}, with a copy of the table in {settings.data.path}: "
+        f"{counted(prepared.table.count, 'row')}, "
         f"{counted(len(schema.with_role('feature')), 'column')} to predict {schema.target!r} from.",
         *(
             [f"Left out: {', '.join(left_out[:10])}{', ...' * (len(left_out) > 10)}."]

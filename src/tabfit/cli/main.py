@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from importlib import import_module
 from pathlib import Path
 
-import tabfit
+import tabfit.tracking  # Turns MLflow's telemetry off before anything imports MLflow.
 from tabfit.errors import TabfitError
 from tabfit.terminal import note
 

@@ -35,7 +35,7 @@ def predict(arguments: Namespace) -> None:
             with (
                 whole.open("rb") as file,
                 open(output or sys.stdout.fileno(), "wb", closefd=bool(output)) as sink,
-            ):  # noqa: PTH123
+            ):
                 shutil.copyfileobj(file, sink)
     note(*(source.notes.values() if source else ()), *export.notes())
 

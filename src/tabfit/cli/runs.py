@@ -37,7 +37,8 @@ def promote(arguments: Namespace) -> None:
         and REFIT_TAG not in run.data.tags
     ):
         note(
-            f"It has not seen the newest rows. `tabfit adopt {run.info.run_id[:8]}` and `dvc repro` refit it."
+            f"It has not seen the newest rows. `tabfit adopt {run.info.run_id[:8]}` and "
+            "`dvc repro` refit it."
         )
 
 

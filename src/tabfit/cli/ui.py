@@ -21,7 +21,8 @@ def ui(arguments: Namespace) -> None:
     newest = store.newest()
     page = f"/#/experiments/{newest.info.experiment_id}/runs" if newest else ""
     say(
-        f"MLflow's UI is starting at http://{arguments.host}:{arguments.port}{page} (Ctrl-C stops it)."
+        f"MLflow's UI is starting at http://{arguments.host}:{arguments.port}{page} "
+        "(Ctrl-C stops it)."
     )
     command = [
         *(sys.executable, "-m", "mlflow", "server", "--backend-store-uri", store.uri),

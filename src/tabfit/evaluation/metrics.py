@@ -69,7 +69,7 @@ def score(
 
 
 def _rmse_range(data: Dataset, rows: np.ndarray, predictions: np.ndarray, mse: float) -> Metrics:
-    """A 95% range from blocks of rows. Errors that are close in time are alike, so they share one."""
+    """A 95% range from blocks of rows. Errors close in time are alike, so they share one."""
     order = np.argsort(data.unit[rows], kind="stable")
     blocks = [
         rmse(data, rows[part], predictions[part]) ** 2

@@ -2,7 +2,7 @@
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
+from matplotlib.dates import AutoDateLocator, ConciseDateFormatter, date2num
 from matplotlib.figure import Figure
 
 from tabfit.evaluation.canvas import BLUE, GREY, ORANGE, panels, shortened
@@ -77,13 +77,8 @@ def columns_over_time(rows: Rows, moment: str, names: list[str], test_from: floa
     for axes, name in zip(all_axes, names, strict=True):
         _dots(axes, times, rows.values[name], markersize=2.2)
         if test_from is not None:
-            axes.axvspan(
-                np.datetime64(int(test_from), "s"),
-                np.nanmax(times),
-                color=ORANGE,
-                alpha=0.12,
-                linewidth=0,
-            )  # type: ignore[arg-type]
+            test_period = date2num([np.datetime64(int(test_from), "s"), np.nanmax(times)])
+            axes.axvspan(*test_period, color=ORANGE, alpha=0.12, linewidth=0)
         axes.set_title(shortened(name))
         _date_axis(axes)
     return figure

@@ -13,7 +13,7 @@ from tabfit.table.dates import DAY, HOUR, WEEK, YEAR
 class Cycle(NamedTuple):
     length: int
     least_span: float
-    """A cycle that training barely covers is left out: later rows would fall on its unknown part."""
+    """A cycle that training barely covers is left out: later rows fall on its unknown part."""
     largest_step: float
     harmonics: int
     forecast_harmonics: int
@@ -34,7 +34,7 @@ class Calendar(Record):
     """For each cycle that is used."""
     holidays: str | None = None
     is_forecast: bool = False
-    """Rows to predict come after the training rows, not between them, so fine detail would mislead."""
+    """Rows to predict follow the training rows, so fine detail would mislead."""
 
     @classmethod
     def fit(

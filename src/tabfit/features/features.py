@@ -186,7 +186,7 @@ def fit_features(
 
 
 def _damp_calendar(features: Features) -> None:
-    """A smaller scale is a stronger penalty: a forecast should follow only what the data insists on."""
+    """A smaller scale is a stronger penalty: forecasts follow only what the data insists on."""
     moments = {calendar.moment for calendar in features.calendars}
     for at, own in enumerate(features.inputs):
         if at in features.trends:

@@ -56,7 +56,7 @@ class Lags(Record):
         """The commonest gap between the times of one group: in months, or in seconds."""
         times = np.unique(rows.values[self.moment])
         times = times[~np.isnan(times)]
-        self.in_months = len(times) > 1 and np.diff(times).min() >= 28 * DAY
+        self.in_months = bool(len(times) > 1 and np.diff(times).min() >= 28 * DAY)
         self.step = 1
         gaps = np.diff(np.unique(History(self, rows, stored=False).keys_of(rows)))
         gaps, counts = np.unique(gaps[gaps < GROUP_STRIDE // 4], return_counts=True)

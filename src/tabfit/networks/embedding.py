@@ -72,7 +72,7 @@ class Embedding(nn.Module):
             start[:] = 0.8 * waves**-0.7 * torch.cos(math.pi * (waves * grid + 2 * phase))
 
     def encode(self, inputs: Tensor) -> tuple[Tensor, Tensor]:
-        """[rows, width] → the inputs, held to their training range, and [rows, numbers] of places."""
+        """The inputs, held to their training range, and [rows, numbers] of places."""
         low, high, mean = self.shared_range
         inputs = inputs.clamp(low, high)
         numbers = inputs.T[self.columns].contiguous()
@@ -80,11 +80,12 @@ class Embedding(nn.Module):
         ends = torch.cat([above - 1, above], dim=1)
         first, last = self.shared_values.gather(1, ends).chunk(2, dim=1)
         between = ((numbers - first) / (last - first).clamp_(min=1e-30)).clamp_(0, 1)
-        places = torch.lerp(*self.shared_places.gather(1, ends).chunk(2, dim=1), between)
+        lower, upper = self.shared_places.gather(1, ends).chunk(2, dim=1)
+        places = lower.lerp(upper, between)
         return _softly_clipped(inputs).sub_(mean).mul_(INPUT_GAIN), places.T
 
     def table(self, hats: Tensor, sharpness: Tensor, dtype: torch.dtype) -> Tensor:
-        """[members, numbers, channels, knots + 1]. `sharpness` is the log height of each width of hat."""
+        """[members, numbers, channels, knots + 1]. `sharpness` is each hat width's log height."""
         heights = (hats * sharpness.exp().index_select(3, self.hat_width)).to(dtype)
         return self.start + heights @ self.basis.to(dtype)
 

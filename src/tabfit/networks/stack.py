@@ -47,7 +47,7 @@ class Stack(nn.Module):
         raise NotImplementedError
 
     def encode(self, x: Tensor) -> Encoded:
-        """[rows, columns] → [rows, ...]. It has no weights, so training does it once for all steps."""
+        """[rows, columns] → [rows, ...]. It has no weights, so training does it only once."""
         return (self.expansion(x),)
 
     def combine(self, weights: Weights) -> Weights:

@@ -49,7 +49,8 @@ class Export:
             coverage = f"; {covered / count:.0%} lie within their interval" if self._level else ""
             notes.append(
                 f"Against {self._predictor.schema.target!r} in {counted(int(count), 'row')}: RMSE "
-                f"{cell_text(np.sqrt(squared / count))}, MAE {cell_text(absolute / count)}{coverage}."
+                f"{cell_text(np.sqrt(squared / count))}, MAE "
+                f"{cell_text(absolute / count)}{coverage}."
             )
         return notes
 
@@ -83,7 +84,7 @@ class Export:
             outputs, y = outputs[:, ~np.isnan(y)], y[~np.isnan(y)]
             errors = np.abs(outputs[0] - y)
             covered = np.count_nonzero((outputs[1] <= y) & (y <= outputs[2])) if self._level else 0
-            self._scored += (len(y), np.square(errors).sum(), errors.sum(), covered)
+            self._scored += np.array([len(y), np.square(errors).sum(), errors.sum(), covered])
 
 
 def next_steps(predictor: Predictor) -> Iterator[Batch]:
@@ -115,7 +116,7 @@ def _in_parallel(work: Callable[[Batch], Item], batches: Iterator[Batch]) -> Ite
     cores = min(MOST_THREADS, threads := torch.get_num_threads())
     pending: deque[Future[Item]] = deque()
     try:
-        with ThreadPoolExecutor(cores, initializer=torch.set_num_threads, initargs=[1]) as pool:
+        with ThreadPoolExecutor(cores, initializer=torch.set_num_threads, initargs=(1,)) as pool:
             for batch in batches:
                 pending.append(pool.submit(work, batch))
                 if len(pending) > cores:

@@ -125,10 +125,10 @@ class Predictor:
         extra = [c for c in self.schema.with_role("target") if scored and c not in self.optional]
         typist = Typist(source, self.schema, reading, self.required, self.optional, extra)
         history = None
-        if lags := self.features.lags:
-            # A row may draw on any other, so the few columns of history are read first.
-            if known := [rows.only(lags.inputs) for _, rows in typist.batches()]:
-                history = self.history(Rows.join(known))
+        # A row may draw on any other, so the few columns of history are read first.
+        lags = self.features.lags
+        if lags and (known := [rows.only(lags.inputs) for _, rows in typist.batches()]):
+            history = self.history(Rows.join(known))
         for cells, rows in typist.batches():
             yield self.batch(cells, rows, history)
 
@@ -137,7 +137,7 @@ class Predictor:
         return Batch(cells, rows, self.features.transform(rows, history), gaps)
 
     def history(self, rows: Rows) -> History | None:
-        return self.features.lags and History(self.features.lags, rows, stored=True)
+        return History(self.features.lags, rows, stored=True) if self.features.lags else None
 
     def outputs(self, x: np.ndarray, level: float | None = None) -> np.ndarray:
         """[1, rows] of predictions or, given a level, [3, rows] with the bounds."""

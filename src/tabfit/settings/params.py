@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from ruamel.yaml import YAML, YAMLError
+from ruamel.yaml import YAML, CommentedMap, CommentedSeq, YAMLError
 
 from tabfit.errors import TabfitError
 from tabfit.files import replacing
@@ -30,15 +30,15 @@ def write_params(template: Path, path: Path, values: Mapping[str, Any]) -> None:
         section, _, name = key.rpartition(".")
         if section and not isinstance(tree.get(section), dict):
             tree[section] = {}
-        (tree[section] if section else tree)[name] = _inline(yaml, value)
+        (tree[section] if section else tree)[name] = _inline(value)
     with replacing(path) as draft:
         yaml.dump(tree, draft)
 
 
-def _inline(yaml: YAML, value: Any) -> Any:
+def _inline(value: Any) -> Any:
     if not isinstance(value, list | dict):
         return value
-    node = yaml.seq(value) if isinstance(value, list) else yaml.map(value)
+    node = CommentedSeq(value) if isinstance(value, list) else CommentedMap(value)
     node.fa.set_flow_style()
     return node
 

@@ -1,4 +1,4 @@
-"""Training stacks on a Dask cluster. Workers get arrays and return models; they need no disk or store."""
+"""Training stacks on a Dask cluster. Workers get arrays and return models."""
 
 import logging
 import warnings
@@ -46,11 +46,13 @@ class DaskWorkers:
 
     def submit(self, folder: Path, trials: Sequence[Settings]) -> Any:
         if folder not in self._datasets:
-            # As a task, not scattered: the scheduler can then replace a copy that dies with a worker.
+            # As a task, not scattered: the scheduler can then replace a dead worker's copy.
             with warnings.catch_warnings(action="ignore", category=UserWarning):
                 self._datasets[folder] = self._client.submit(
                     _hold, Dataset.load(folder), pure=False
                 )
+            # Or the scheduler would queue every stack on the one worker that has the arrays.
+            self._client.replicate([self._datasets[folder]])
         code = source_digests()["train"]
         future = self._client.submit(
             _train_there, self._datasets[folder], tuple(trials), code, pure=False
@@ -70,7 +72,8 @@ class DaskWorkers:
                 yield future, future.result()
             except (KilledWorker, ImportError, CancelledError) as error:
                 raise TabfitError(
-                    f"The cluster could not finish a stack ({type(error).__name__}). Check that its workers "
+                    f"The cluster could not finish a stack ({type(error).__name__}). Check "
+                    "that its workers "
                     "run and have tabfit, then rerun; finished trials are kept."
                 ) from None
 

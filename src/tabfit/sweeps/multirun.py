@@ -57,7 +57,8 @@ def multirun(folder: Path, arguments: Sequence[str]) -> None:
             _finish_winner(sweep, ranked[0])
         parent.log(tags={WINNER_TAG: " ".join(ranked[0].info.run_id for ranked in groups)})
     say(
-        "Next: `tabfit promote` makes the winner the champion; `tabfit adopt` puts its settings in params.yaml."
+        "Next: `tabfit promote` makes the winner the champion; `tabfit adopt` puts its "
+        "settings in params.yaml."
     )
 
 

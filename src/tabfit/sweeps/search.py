@@ -16,7 +16,7 @@ from optuna.distributions import (
 from optuna.trial import TrialState
 
 from tabfit.errors import TabfitError
-from tabfit.settings.overrides import hydra_argument, hydra_override
+from tabfit.settings.overrides import hydra_argument, hydra_override, parse_assignment
 from tabfit.settings.project import sqlite_uri, store_folder
 from tabfit.sweeps.sweep import Result, Sweep
 
@@ -87,14 +87,13 @@ def _defaults_within(
     space: dict[str, BaseDistribution], defaults: dict[str, Any]
 ) -> dict[str, Any]:
     """The first trial is the untuned model, so that the search cannot end below it."""
-    chosen = {}
+    chosen: dict[str, Any] = {}
     for key, distribution in space.items():
         value = defaults.get(key)
         if isinstance(distribution, CategoricalDistribution):
-            spellings = {
-                hydra_override(str(own)).value() == value: own for own in distribution.choices
-            }  # type: ignore[union-attr]
-            chosen |= {key: spellings[True]} if True in spellings else {}
+            for choice in distribution.choices:
+                if parse_assignment(f"{key}={choice}").value == value:
+                    chosen[key] = choice
         elif isinstance(value, int | float) and distribution._contains(value):
             chosen[key] = value
     return chosen

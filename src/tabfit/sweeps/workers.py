@@ -84,7 +84,8 @@ class LocalWorkers:
                 yield from ((future, future.result()) for future in done)
             except BrokenProcessPool:
                 raise TabfitError(
-                    "A worker process died, perhaps for lack of memory. Lower hydra.launcher.workers "
+                    "A worker process died, perhaps for lack of memory. Lower "
+                    "hydra.launcher.workers "
                     "or hydra.launcher.memory_mb and rerun; finished trials are kept."
                 ) from None
         self._done.value = 0

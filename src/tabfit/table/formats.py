@@ -49,9 +49,9 @@ def open_file(path: Path, reading: ReadingSettings, expected: Collection[str] = 
     if not path.is_file():
         raise TabfitError(f"There is no file {str(path)!r}.")
     name, suffix = str(path), path.suffix.lower()
-    open_bytes: Opener = partial(path.open, "rb")
+    open_bytes: Opener = partial(DECOMPRESSORS.get(suffix, lambda own: own.open("rb")), path)
     if suffix in DECOMPRESSORS:
-        open_bytes, suffix = partial(DECOMPRESSORS[suffix], path), Path(path.stem).suffix.lower()
+        suffix = Path(path.stem).suffix.lower()
     with naming_damage(name):
         if suffix in (".parquet", ".pq"):
             return ParquetFile(path)
@@ -193,7 +193,8 @@ class Workbook(Sheet):
         chosen = find_name(reading.sheet, list(sheets)) if reading.sheet else None
         if chosen is None and (reading.sheet or len(filled) > 1):
             raise TabfitError(
-                f"Choose a sheet of {path} with data.sheet. {suggestion(reading.sheet or '', filled)}"
+                f"Choose a sheet of {path} with data.sheet. "
+                f"{suggestion(reading.sheet or '', filled)}"
             )
         self._sheet = sheets[chosen or filled[0]]
         head = list(islice(self.rows(), HEAD_ROWS))

@@ -115,9 +115,16 @@ def _identifier(finding: Finding) -> str | None:
         return None
     distinct_values = np.unique(values)
     in_order = len(values) >= 50 or (np.diff(values) == 1).all()
-    if len(distinct_values) == len(values) and in_order and not part_named(column.name):
-        if distinct_values[0] in (0, 1) and (np.diff(distinct_values) == 1).all():
-            return "a row counter"
+    counts_up = (
+        distinct_values[0] in (0, 1) and distinct_values[-1] - distinct_values[0] == len(values) - 1
+    )
+    if (
+        counts_up
+        and len(distinct_values) == len(values)
+        and in_order
+        and not part_named(column.name)
+    ):
+        return "a row counter"
     words = name_words(column.name)
     if len(distinct_values) >= 0.99 * len(values) and ID_WORDS.intersection(words[-1:]):
         return "a row counter" if (np.diff(values) == 1).all() else "an id: each row has its own"

@@ -63,8 +63,8 @@ def make_split(table: Table, settings: SplitSettings) -> tuple[Split, np.ndarray
     description = f"No split: all {train_rows:,} rows train, so there is no test error."
     if by != "none":
         description = f"Split {how[by]}: {train_rows:,} rows train, {test_rows:,} test"
-        if by == "time" and test_rows and table.schema.moments:
-            is_date = column in (moment.name for moment in table.schema.moments)
+        if by == "time" and test_rows:
+            is_date = any(moment.name == column for moment in table.schema.moments)
             first = keys[fold == TEST].min()
             description += f", from {date_text(first) if is_date else first}"
         description += "."

@@ -79,7 +79,7 @@ def as_text(value: object) -> str:
 
 
 def holds(cells: pa.StringArray, *texts: bytes) -> bool:
-    """Whether any cell may hold one of the texts: a scan of the bytes, far quicker than a kernel."""
+    """Whether any cell may hold one of the texts: a scan, far quicker than a kernel."""
     buffer = cells.buffers()[2]
     data = b"" if buffer is None else buffer.to_pybytes()
     return any(text in data for text in texts)

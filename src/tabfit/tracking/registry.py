@@ -40,7 +40,8 @@ def find_run(store: Store, reference: str) -> Run:
         first, *others = run.data.tags[WINNER_TAG].split()
         if others:
             raise TabfitError(
-                f"That sweep has a winner for each table or split. Name one: {run.data.tags[WINNER_TAG]}"
+                "That sweep has a winner for each table or split. Name one: "
+                f"{run.data.tags[WINNER_TAG]}"
             )
         run = store.run(first)
     if run is None:

@@ -113,7 +113,8 @@ class Store:
                 )
             except MlflowException:
                 raise TabfitError(
-                    f"The MLflow server at {address.netloc.rpartition('@')[2]} does not answer. Start it, or "
+                    f"The MLflow server at {address.netloc.rpartition('@')[2]} does not "
+                    "answer. Start it, or "
                     "unset MLFLOW_TRACKING_URI to use the project's own store."
                 ) from None
 
@@ -151,7 +152,8 @@ def _follow_move(database: Path) -> None:
                 for table, columns in LOCATIONS.items():
                     for column in columns:
                         connection.execute(
-                            f"UPDATE {table} SET {column} = :new || substr({column}, length(:old) + 1) "
+                            f"UPDATE {table} SET {column} = :new || substr({column}, "
+                            "length(:old) + 1) "
                             f"WHERE substr({column}, 1, length(:old)) = :old",
                             {"old": old, "new": here},
                         )

@@ -17,19 +17,19 @@ from tabfit.training.plan import plan_length
 from tabfit.training.stack_run import StackRun
 
 FEWEST_ROWS, MOST_ROWS = 200, 6000
-FOLDS, STEPS, BATCH_SIZE = 3, 60, 128
+FOLDS, STEPS = 3, 60
 # Forward errors understate those further ahead, where the world has moved on.
 FORECAST_MARGIN = 1.15
 # With enough rows, an ensemble errs a little less than one member; this share of it is credited.
 ENSEMBLE_ROWS, ENSEMBLE_CREDIT = 2000, 0.2
-SPREAD_MODEL = {
-    **{"name": "spread", "kind": "mlp", "layers": [32, 32], "activation": "relu", "residual": True},
-    **{"channels": 2, "knots": 8, "dropout": 0, "repeats": 1, "blend": False, "averaging": 0.05},
-    **{"optimizer": "muon", "lr": 0.015, "weight_decay": 0.08, "noise_decay": 0.02, "warmup": 0.05},
-    **{"schedule": "plateau", "batch_size": BATCH_SIZE, "checks": 5, "restore_best": True},
-    **{"init": "scaled", "bias_init": "zeros", "scale_target": False, "shuffle": True},
-    **{"epochs": None, "patience": None, "effort": 1},
-}
+SPREAD_MODEL = MlpSettings(
+    name="spread", kind="mlp", layers=[32, 32], activation="relu", residual=True, dropout=0,
+    channels=2, knots=8, repeats=1, blend=False, init="scaled", bias_init="zeros",
+    loss="mse", huber_delta=1, quantile=0.5, scale_target=False,  # SpreadLoss takes their place.
+    optimizer="muon", lr=0.015, weight_decay=0.08, noise_decay=0.02, averaging=0.05,
+    schedule="plateau", warmup=0.05, epochs=None, effort=1, batch_size=128, shuffle=True,
+    checks=5, patience=None, restore_best=True,
+)  # fmt: skip
 
 
 def calibrate(
@@ -93,10 +93,8 @@ def _learn_sizes(
         about, x, sizes, np.ones(len(rows), dtype=np.float32), fold.astype(np.int8), units
     )
 
-    model = MlpSettings(
-        **settings.model.model_dump(include={"loss", "huber_delta", "quantile"}) | SPREAD_MODEL
-    )
-    model.effort = STEPS / plan_length(dataset, model, len(rows)).steps
+    effort = STEPS / plan_length(dataset, SPREAD_MODEL, len(rows)).steps
+    model = SPREAD_MODEL.model_copy(update={"effort": effort})
     features = settings.features.model_copy(update={"log_target": False})
     trial = settings.model_copy(
         update={"model": model, "features": features, "trainer": settings.helper_trainer()}

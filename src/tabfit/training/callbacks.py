@@ -15,7 +15,7 @@ class Progress(Callback):
         """`advance` is given each further share of the training that is done."""
         self._advance, self._reported = advance, 0.0
 
-    def on_train_batch_end(self, trainer: Trainer, module: Any, *_: Any) -> None:  # type: ignore[override]
+    def on_train_batch_end(self, trainer: Trainer, module: Any, *_: Any) -> None:
         self._reach(module.data.steps_done / module.data.length.steps)
 
     def on_train_end(self, trainer: Trainer, module: Any) -> None:
@@ -32,7 +32,7 @@ class TimedCheckpoint(Callback):
     def __init__(self, path: Path, seconds: float) -> None:
         self._path, self._seconds, self._last = path, seconds, time.monotonic()
 
-    def on_train_batch_end(self, trainer: Trainer, module: Any, *_: Any) -> None:  # type: ignore[override]
+    def on_train_batch_end(self, trainer: Trainer, module: Any, *_: Any) -> None:
         if time.monotonic() - self._last >= self._seconds and module.can_checkpoint:
             with replacing(self._path) as draft:
                 trainer.save_checkpoint(draft, weights_only=False)

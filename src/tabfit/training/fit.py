@@ -4,6 +4,7 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -69,7 +70,12 @@ class Fitting:
     @cached_property
     def _ridge(self) -> StackRun:
         settings = self._trials[0]
-        own = {"kind": "linear", "optimizer": "newton", "weight_decay": None, "loss": "mse"}
+        own: dict[str, Any] = {
+            "kind": "linear",
+            "optimizer": "newton",
+            "weight_decay": None,
+            "loss": "mse",
+        }
         model = LinearSettings(
             **settings.model.model_dump(include=set(ModelSettings.model_fields)) | own
         )

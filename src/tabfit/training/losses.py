@@ -1,4 +1,4 @@
-"""Losses, each with its slope. Training starts its backward pass from that, which spares autograd."""
+"""Losses, each with its slope. The backward pass starts from that, which spares autograd."""
 
 from dataclasses import dataclass
 

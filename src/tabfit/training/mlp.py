@@ -33,7 +33,7 @@ class MlpModule(StackModule):
         self._adapt_decay()
 
     def masks(self, step: int) -> list[Tensor]:
-        """Dropout from each member's own stream, so that its neighbours in the stack do not matter."""
+        """Dropout from each member's own stream, so that its neighbours do not matter."""
         if not (dropout := self.settings.dropout):
             return []
         shape = (self.data.length.batch_size, sum(self.settings.layers))

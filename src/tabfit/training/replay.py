@@ -1,4 +1,4 @@
-"""Replaying a step as a CUDA graph, since launching its many small kernels takes longer than they do."""
+"""Replaying a step as a CUDA graph: launching its small kernels takes longer than they do."""
 
 from collections.abc import Callable
 

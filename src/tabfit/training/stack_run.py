@@ -40,7 +40,7 @@ class Watchers:
 
 
 class StackRun:
-    """Trains on creation. `val_rows` has [trials, rows] of `held_out` predictions, on the network's scale."""
+    """Trains on creation. `held_out` is [trials, val_rows], on the network's scale."""
 
     def __init__(
         self,

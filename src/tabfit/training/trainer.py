@@ -30,7 +30,8 @@ def check_trainer_settings(settings: Mapping[str, Any]) -> None:
         if key in inspect.signature(Trainer).parameters:
             raise TabfitError(
                 f"trainer.{key} would have no effect. model.epochs, model.effort and "
-                f"model.patience set the length of training; the Trainer takes {', '.join(PASSED_ON)}."
+                "model.patience set the length of training; the Trainer takes "
+                f"{', '.join(PASSED_ON)}."
             )
         choices = [f"trainer.{name}" for name in (*OWN, *PASSED_ON)]
         raise TabfitError(
