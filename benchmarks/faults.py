@@ -1,6 +1,6 @@
 """Kill stages and sweeps at random moments, and fill the disk during a save (Linux, as root).
 
-After each fault the last model must predict, finished runs must load, and the command must complete.
+After each, the last model must predict, finished runs must load, and the command must complete.
 """
 
 import json

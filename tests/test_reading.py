@@ -151,6 +151,7 @@ def test_the_rest_of_the_file_settles_a_mark():
         "cost": [9.75, 2480.1],
     }
     assert columns(read("a;b\n1,234;2,5\n5,678;3\n"))["a"] == [1.234, 5.678]
+    assert columns(read("a;b\n1,018,232;2\n5,678;3\n"))["a"] == [1_018_232, 5678]
     assert columns(read("a;b\n1,234;2.5\n5,678;3\n"))["a"] == [1234, 5678]
     assert columns(read("a;b\n1,234;2\n5,678;3\n", "data.decimal=,"))["a"] == [1.234, 5.678]
 

@@ -36,7 +36,7 @@ def _proof_pattern(mark: str) -> re.Pattern[str]:
     own, other = f"[{mark}]", f"[{_OTHER_MARK[mark]}]"
     return re.compile(
         rf"{own}(?:\d\d?(?![\d.,])|\d{{4}}|\d+[eE][-+\d])"  # Not three digits after it,
-        rf"|(?:(?<![\d.,])0|^-?|\d{{4}}|\d[^\d\n]\d{{3}}){own}\d+(?![\d.,])"  # no group before it,
+        rf"|(?:(?<![\d.,])0|^-?|\d{{4}}|\d[^\d\n{mark}]\d{{3}}){own}\d+(?![\d.,])"  # no group before it,
         rf"|{other}\d{{2,3}}{other}\d{{3}}",  # or the other mark comes twice.
         re.MULTILINE,
     )
