@@ -1,5 +1,6 @@
 import pickle
 import sys
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -77,3 +78,34 @@ def test_loading_a_model_imports_nothing_heavy():
     heavy = {"mlflow", "pytorch_lightning", "matplotlib", "sklearn"}
     code = f"import sys, tabfit; tabfit.load; print({heavy} & set(sys.modules))"
     assert shell(sys.executable, "-c", code).strip() == "set()"
+
+
+def test_a_trained_category_is_never_taken_for_a_totals_row():
+    model = Regressor("linear").fit(X[["zone", "area"]].replace("07", "Total"), Y)
+    Path("p.csv").write_text("zone,area\nTotal,\nNA,50\nTotal,60\n")
+    assert len(model.predict("p.csv")) == 3
+
+
+def test_truth_values_in_any_spelling():
+    flags, spellings = X["beds"] > 2, ([True, False], [1, 0], ["Yes", "no"])
+    for column in (flags, flags.astype(int)):
+        model = Regressor("linear").fit(column.to_frame(), 10.0 * flags + np.arange(240) / 1e4)
+        for spelling in spellings:
+            assert model.predict({"beds": spelling}) == pytest.approx([10, 0], abs=0.1)
+
+
+def test_what_training_saw_settles_a_lone_cell():
+    frame = pd.DataFrame(
+        {"area": X["area"].round(), "rate": [f"{n % 50 + 5}%" for n in range(240)]}
+    )
+    model = Regressor("linear").fit(frame, Y)
+    assert model.predict({"area": "1.250", "rate": "20%"}) == model.predict(
+        {"area": 1250, "rate": 20}
+    )
+    with pytest.raises(TabfitError, match="share or a percentage"):
+        model.predict({"area": 1250, "rate": 0.2})
+
+
+def test_a_date_that_most_rows_lack_does_not_split_them():
+    renovated = daily(240)["date"].where(np.arange(240) < 12)
+    assert "at random: 240 rows" in Regressor("linear").fit(X.assign(renovated=renovated), Y).split_

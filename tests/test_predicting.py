@@ -207,3 +207,26 @@ def test_inspect(cli):
     ) == (500, 4, "2029-01-01")
     assert "500 rows × 5 columns" in cli("inspect", "t.csv").out
     cli("inspect", "absent.csv", fails="no file")
+
+
+def test_each_series_of_a_panel_is_forecast(cli):
+    months = pd.date_range("2025-01-31", periods=60, freq="ME")
+    panel = pd.concat(
+        daily(60, shop).assign(date=months, shop=shop, town=town)
+        for shop, town in ((1, "North St."), (2, "SOUTH"))
+    )
+    panel.to_csv("panel.csv", index=False)
+    cli(
+        "train",
+        "model=linear",
+        "data.path=panel.csv",
+        "data.target=temp",
+        "features.lags=[1]",
+        "features.lag_groups=[shop,town]",
+    )
+    found = csv_frame(cli("predict", "--model", "latest").out)
+    assert found.iloc[:, :3].to_numpy().tolist() == [
+        ["2030-01-31", 1, "North St."],
+        ["2030-01-31", 2, "SOUTH"],
+    ]
+    assert found["prediction"].to_numpy() == pytest.approx(tabfit.load("latest").predict(found))

@@ -60,6 +60,7 @@ SAVED_DIFFERENTLY = {
         lambda line: ", ".join(f'"{cell}"' for cell in line.split(","))
     ),
     "units row": lambda text: text.replace("\n", "\n,,m²,EUR\n", 1),
+    "dashes for units": lambda text: text.replace("\n", "\n,,-,-\n", 1),
     "two-row header": lambda text: "when,where,figures,figures\n" + text,
     "totals row": lambda text: text + "Total,,99999.5,-5\n",
     "letter case": each_cell(1, lambda cell: f" {cell.swapcase()} "),
@@ -94,7 +95,10 @@ SAVED_DIFFERENTLY = {
 def test_reads_like_the_clean_file(way, rows):
     expected = columns(read(clean(rows)))
     assert [values[1] for values in expected.values()] == ["2031-07-02", "west", 1201.5, -1]
-    assert columns(read(SAVED_DIFFERENTLY[way](clean(rows)))) == expected
+    found = columns(read(SAVED_DIFFERENTLY[way](clean(rows))))
+    if way == "letter case":  # Shown as written; `test_estimator` has the same answers for both.
+        found["site"] = [own.swapcase() for own in found["site"]]
+    assert found == expected
 
 
 def test_other_formats():
@@ -115,7 +119,7 @@ def test_other_formats():
 
 def test_an_accent_far_into_a_windows_file():
     text = "site,n\n" + "west,1\neast,2\n" * 20_000 + "Süd,3\n"
-    assert columns(read(text.encode("cp1252")))["site"][-1] == "süd"
+    assert columns(read(text.encode("cp1252")))["site"][-1] == "Süd"
 
 
 def test_mixed_times_offsets_and_sentinels():
@@ -140,7 +144,7 @@ def test_missing_values_depend_on_the_kind():
     found = columns(
         read("market,depot,n\nNA,007,NA\nEU,07,?\n,7,#N/A\nEU,7,2\nEU,7,-inf\nEU,7,3\n")
     )
-    assert found["market"][:3] == ["na", "eu", None]
+    assert found["market"][:3] == ["NA", "EU", None]
     assert found["depot"][:3] == ["007", "07", "7"]
     assert found["n"] == [None, None, None, 2, None, 3]
 
@@ -186,10 +190,12 @@ def test_total_can_be_a_category():
         ("y,note\n" + "1,a\n" * 200 + '2,"open\n3,b\n', "line 202 has a quote"),
         ("y,note\n1," + "x" * 1_100_000, "tabfit's limit"),
         (",".join(f"c{n}" for n in range(10_001)) + "\n", "tabfit's limit"),
+        ("d,y\n" + "".join(f"21-01-{day:02},1\n" for day in range(1, 32)), "four digits"),
+        ("n,y\nten,a\n1,b\n2,a\n3,a\n", "'ten' is not a number"),
         ("a,b\n", "no rows"),
         ("", "is empty"),
     ],
-    ids=range(16),
+    ids=range(18),
 )
 def test_what_is_ambiguous_or_broken_is_named(content, message):
     with pytest.raises(TabfitError) as error:
@@ -205,12 +211,12 @@ def test_a_damaged_file_is_named(name):
 
 def test_settings_for_what_cannot_be_seen():
     assert columns(read("M,0.4\nF,0.5\n", "data.columns=[sex,size]")) == {
-        "sex": ["m", "f"],
+        "sex": ["M", "F"],
         "size": [0.4, 0.5],
     }
     assert columns(read("город,n\nОмск,1\nТула,2\n".encode("cp1251"), "data.encoding=cp1251"))[
         "город"
-    ] == ["омск", "тула"]
+    ] == ["Омск", "Тула"]
     text = "a;b\n" + "".join(f"{n},5;1\n-200,0;2\n" for n in range(20))
     assert "data.missing=[-200]" in read(text).notes[0]
     assert columns(read(text, "data.missing=[-200]"))["a"][:2] == [0.5, None]

@@ -127,3 +127,17 @@ def test_what_cannot_be_split_is_named(frame, overrides, message):
 def test_leaks_are_found(added, leak):
     table = prepared(houses().assign(**added(houses()))).table
     assert find_leak(next(table.batches()), table.schema) == leak
+
+
+def test_rows_that_are_equal_by_chance_are_split_one_by_one():
+    random = np.random.default_rng(0)
+    frame = pd.DataFrame(
+        {"arm": random.choice(["a", "b"], 1000), "price": random.integers(2, size=1000)}
+    )
+    in_test = pd.Series(prepared(frame).fold == TEST).groupby([frame["arm"], frame["price"]]).mean()
+    assert in_test.between(0.1, 0.3).all()
+
+
+def test_a_sunrise_is_no_part_of_the_date():
+    frame = daily(60).assign(sunrise=[f"06:{minute:02}" for minute in range(60)])
+    assert prepared(frame, target="temp").split.column == "date"

@@ -35,7 +35,7 @@ def test_coefficients_are_in_the_datas_units():
     frame = houses()
     model = Regressor("linear").fit(frame.drop(columns="price"), frame["price"])
     slopes, intercept = model.predictor_.coefficients()
-    zone = np.array([slopes[f"zone = {own.lower()}"] for own in frame["zone"]])
+    zone = np.array([slopes[f"zone = {own}"] for own in frame["zone"]])
     by_hand = intercept + slopes["area"] * frame["area"] + slopes["beds"] * frame["beds"] + zone
     assert model.predict(frame) == pytest.approx(by_hand, rel=1e-5)
     assert slopes["area"] == pytest.approx(2, abs=0.02)

@@ -58,9 +58,13 @@ class Regressor(RegressorMixin, BaseEstimator):
         if _was_sampled_at_random(prepared, settings):
             settings.split.by = "random"
             prepared = prepared.without_test_rows(settings.split)
-        result = fit(featurize(prepared, settings), settings)
+        dataset = featurize(prepared, settings)
+        result = fit(dataset, settings)
         self.predictor_, self.curves_ = result.predictor, result.curves
-        self.split_, self.notes_ = prepared.split.description, prepared.notes
+        left_out = prepared.table.schema.with_role("left out")
+        self.split_ = prepared.split.description
+        self.notes_ = prepared.notes + dataset.about.warnings
+        self.notes_ += [f"Left out {own.name!r}: {own.reason}." for own in left_out]
         return self
 
     def predict(self, X: Any) -> np.ndarray:

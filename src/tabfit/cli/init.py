@@ -54,6 +54,13 @@ def init(arguments: Namespace) -> None:
     if not shutil.which("git"):
         raise TabfitError("A project needs git, which is not installed.")
 
+    ignoring = ["git", "check-ignore", "--quiet", f"data/{data.name}.dvc"]
+    if (folder / ".git").exists() and subprocess.run(ignoring, cwd=folder).returncode == 0:
+        raise TabfitError(
+            f"git ignores {folder / 'data'}, where DVC keeps its record of the table. "
+            "Allow it first."
+        )
+
     composer = Composer(None)
     values = assigned(arguments.settings) | {
         "data.path": f"data/{data.name}",

@@ -9,7 +9,7 @@ from tabfit.settings.params import read_params, write_params
 from tabfit.settings.project import PARAMS, SHIPPED, project_folder
 from tabfit.terminal import note, say
 from tabfit.tracking import registry
-from tabfit.tracking.ranking import comparable_groups, ranking_text
+from tabfit.tracking.ranking import WARNING_TAG, comparable_groups, ranking_text
 from tabfit.tracking.runs import FINISHED_WITH_MODEL, REFIT_TAG
 from tabfit.tracking.store import Store
 
@@ -31,6 +31,8 @@ def promote(arguments: Namespace) -> None:
         f"{run.info.run_name} (run {run.info.run_id}) is now {uri}.",
         "Use it with --model champion.",
     )
+    if warning := run.data.tags.get(WARNING_TAG):
+        note(f"Warning: {warning}")
     if (
         run.data.tags["tabfit.split"].startswith("Split by time")
         and "test_rmse" in run.data.metrics

@@ -60,18 +60,16 @@ def panels(
     tall = height * down + 0.2
     figure = Figure(figsize=(WIDTH, tall), dpi=120)
     margins = {"left": left / WIDTH, "right": 0.98, "bottom": 0.55 / tall, "top": 1 - 0.35 / tall}
-    grid = figure.add_gridspec(
-        down, across, hspace=0.75 / (height - 0.7), wspace=0.1 * across + 0.05, **margins
-    )
+    grid = figure.add_gridspec(down, across, hspace=0.75 / (height - 0.7), wspace=0.3, **margins)
     axes = [figure.add_subplot(grid[divmod(at, across)]) for at in range(count)]
     for own in axes:
         for axis in (own.xaxis, own.yaxis):
             axis.set_major_locator(MaxNLocator(5, steps=[1, 2, 2.5, 5, 10]))
-            axis.set_major_formatter(FuncFormatter(_tick))
+            axis.set_major_formatter(FuncFormatter(tick_text))
     return figure, axes
 
 
-def _tick(value: float, _: object) -> str:
+def tick_text(value: float, _: object) -> str:
     return f"{value:,.0f}" if 10_000 <= abs(value) < 1e9 else f"{np.round(value, 12):g}"
 
 

@@ -78,7 +78,9 @@ class Diagnostics:
         vocabulary = next((own for own in features.vocabularies if own.column == column), None)
         values: list[float] | list[str]
         if vocabulary:
-            values = vocabulary.keys[:DEPENDENCE_LEVELS]
+            values = list(
+                map(self.predictor.schema.column(column).shown, vocabulary.keys[:DEPENDENCE_LEVELS])
+            )
             grid = self.rows.take(np.zeros(len(values), dtype=int))
             grid.levels[column] = Levels(np.arange(len(values)), vocabulary.keys)
         elif column in features.columns and not np.isnan(self.rows.values[column]).all():
@@ -128,7 +130,8 @@ class Diagnostics:
 
     def _segment_labels(self, name: str) -> np.ndarray | None:
         if name in self.rows.levels:
-            return self.rows.levels[name].texts()
+            levels, column = self.rows.levels[name], self.predictor.schema.column(name)
+            return Levels(levels.codes, list(map(column.shown, levels.keys))).texts()
         if (
             name not in self.predictor.features.columns
             or np.isnan(values := self.rows.values[name]).all()

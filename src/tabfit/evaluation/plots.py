@@ -4,8 +4,9 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.dates import AutoDateLocator, ConciseDateFormatter, date2num
 from matplotlib.figure import Figure
+from matplotlib.ticker import FuncFormatter, NullFormatter
 
-from tabfit.evaluation.canvas import BLUE, GREY, ORANGE, panels, shortened
+from tabfit.evaluation.canvas import BLUE, GREY, ORANGE, panels, shortened, tick_text
 from tabfit.evaluation.diagnostics import Dependence, Diagnostics
 from tabfit.evaluation.outcome import Outcome
 from tabfit.table.dates import as_datetimes
@@ -49,8 +50,17 @@ def loss_curves(outcome: Outcome) -> Figure:
             losses += values
     if losses and max(losses) > 30 * min(losses) > 0:
         axes.set_yscale("log")
+        axes.yaxis.set_major_formatter(FuncFormatter(tick_text))
+        axes.yaxis.set_minor_formatter(NullFormatter())
+    if outcome.metrics["best_step"] < outcome.metrics["steps"]:
+        kept = (
+            outcome.metrics["best_step"]
+            / outcome.metrics["steps"]
+            * (model.epochs or outcome.metrics["steps"])
+        )
+        axes.axvline(kept, color=GREY, linewidth=1, linestyle="--", label="weights kept")
     axes.set(title="Loss", xlabel="epoch" if model.epochs else "step", ylabel=model.loss)
-    axes.legend(loc="upper right")
+    axes.legend(loc="lower right", bbox_to_anchor=(1, 0.98), ncols=3)
     return figure
 
 
@@ -103,7 +113,9 @@ def predicted_against_actual(found: Diagnostics) -> Figure:
     _dots(axes, predictions, found.y, label=f"{found.part} rows")
     axes.plot(ends, ends, color=GREY, linewidth=1, label="exactly right")
     axes.set(
-        title="Predicted against actual", xlabel=f"predicted {target}", ylabel=f"actual {target}"
+        title="Predicted against actual",
+        xlabel=f"{target}, predicted",
+        ylabel=f"{target}, observed",
     )
     axes.legend(loc="upper left")
     return figure

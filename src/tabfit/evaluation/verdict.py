@@ -37,8 +37,12 @@ def comparison(outcome: Outcome) -> str:
     own, best = metrics[f"{part}_rmse"], min(errors, key=errors.__getitem__)
     if part == "train":
         return "No rows were kept back, so this says nothing about new rows."
-    if errors[best] <= own:
-        text = f"A simpler model wins: {best} has a {1 - errors[best] / (own or 1):.1%} lower error"
+    if outcome.settings.model.loss == "quantile":
+        return "This model aims at a quantile, not the mean, so RMSE does not judge it."
+    if abs(errors[best] - own) <= 0.001 * own:
+        return f"A simpler model does as well: {best}."
+    if errors[best] < own:
+        text = f"A simpler model wins: the error of {best} is {1 - errors[best] / own:.1%} lower"
     else:
         text = f"That is {1 - own / errors[best]:.1%} below the best baseline, {best}"
     if metrics.get("test_rmse_low", own) < errors[best] < metrics.get("test_rmse_high", own):

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
+from tabfit.errors import listing
 from tabfit.features.features import Features, fit_features
 from tabfit.features.lags import History, plan_lags
 from tabfit.features.leaks import find_leak, leak_warning
@@ -71,7 +72,7 @@ def featurize(prepared: Prepared, settings: Settings, folder: Path | None = None
     features = fit_features(
         sample, schema, settings.features, lags, history, prepared.split.by == "time"
     )
-    leak = find_leak(sample, schema) if folder else []
+    leak = find_leak(sample, schema)
     about = Description(
         table_schema=schema,
         split=prepared.split,
@@ -80,6 +81,8 @@ def featurize(prepared: Prepared, settings: Settings, folder: Path | None = None
         leak=leak,
         warnings=[leak_warning(leak, settings)] if leak else [],
     )
+
+    about.warnings += _lag_warnings(features)
 
     weight = schema.name_of("weight")
     y = table.columns(schema.target).values[schema.target]
@@ -106,3 +109,11 @@ def featurize(prepared: Prepared, settings: Settings, folder: Path | None = None
         np.save(folder / f"{name}.npy", array)
     (folder / "features.json").write_text(about.model_dump_json(), encoding="utf-8")
     return Dataset.load(folder)
+
+
+def _lag_warnings(features: Features) -> list[str]:
+    used = {own.name for own in features.inputs}
+    unused = [
+        lag.name for lag in (features.lags.lags if features.lags else ()) if lag.name not in used
+    ]
+    return [f"The training rows have too little history for {listing(unused)}."] if unused else []

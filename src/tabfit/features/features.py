@@ -167,7 +167,8 @@ def fit_features(
         _damp_calendar(features)
     categories = (name for name, kind in used.items() if kind == "category")
     vocabularies = (
-        Vocabulary.fit(name, rows.levels[name], settings.one_hot_levels) for name in categories
+        Vocabulary.fit(schema.column(name), rows.levels[name], settings.one_hot_levels)
+        for name in categories
     )
     features.vocabularies = list(filter(None, vocabularies))
 

@@ -41,6 +41,7 @@ class Lags(Record):
     lags: list[Lag]
     step: int = 1
     in_months: bool = False
+    at_month_end: bool = False
     tail: dict[str, Series] = {}
     """The newest history, as far back as the lags reach."""
 
@@ -56,7 +57,9 @@ class Lags(Record):
         """The commonest gap between the times of one group: in months, or in seconds."""
         times = np.unique(rows.values[self.moment])
         times = times[~np.isnan(times)]
-        self.in_months = bool(len(times) > 1 and np.diff(times).min() >= 28 * DAY)
+        apart = np.diff(times)
+        self.in_months = bool(len(apart) and apart.min() >= 27 * DAY and apart.mean() >= 29 * DAY)
+        self.at_month_end = bool((self.ticks(times + DAY) > self.ticks(times)).all())
         self.step = 1
         gaps = np.diff(np.unique(History(self, rows, stored=False).keys_of(rows)))
         gaps, counts = np.unique(gaps[gaps < GROUP_STRIDE // 4], return_counts=True)
@@ -70,14 +73,17 @@ class Lags(Record):
         return np.where(np.isnan(seconds), -GROUP_STRIDE // 3, ticks)
 
     def seconds(self, ticks: np.ndarray) -> np.ndarray:
-        stamps = ticks.astype("datetime64[M]" if self.in_months else "datetime64[s]")
-        return stamps.astype("datetime64[s]").view(np.int64).astype(np.float64)
+        if not self.in_months:
+            return ticks.astype(np.float64)
+        starts = (ticks + self.at_month_end).astype("datetime64[M]").astype("datetime64[s]")
+        return starts.view(np.int64) - float(DAY * self.at_month_end)
 
     def next_rows(self) -> Rows:
         """For each group, the steps after its history that can be forecast."""
         last: dict[str, int] = {}
         for series in self.tail.values():
-            last |= dict(zip(series.groups, series.times, strict=True))
+            for group, time in zip(series.groups, series.times, strict=True):
+                last[group] = max(time, last.get(group, time))
         ahead = np.arange(1, self.horizon + 1) * self.step
         ticks = np.add.outer(np.array(list(last.values())), ahead).ravel()
         rows = Rows(len(ticks), {self.moment: self.seconds(ticks)})
@@ -109,7 +115,8 @@ def plan_lags(settings: FeatureSettings, schema: Schema, split: Split) -> Lags |
         return None
     moments = [moment.name for moment in schema.moments]
     if split.column not in moments and len(moments) != 1:
-        raise TabfitError("features.lags needs one date column. With several, set split.column.")
+        fix = "set split.column" if moments else "for a column of years, set data.roles={year:date}"
+        raise TabfitError(f"features.lags needs one date, and the table has {len(moments)}: {fix}.")
     if split.by not in ("time", "none") and any(lag.column == schema.target for lag in lags):
         raise TabfitError(
             "Lags of the target need split.by=time, or test rows would feed training."
@@ -163,6 +170,7 @@ class History:
         """Each lag for these rows; NaN where the history has nothing."""
         keys, position = np.unique(self.keys_of(rows), return_inverse=True)
         step, results = self._plan.step, []
+        keys += step // 20  # A logger's clock is a few seconds off now and then.
         for lag in self._plan.lags:
             known, values = self._series[lag.column]
             low = np.searchsorted(known, keys - (lag.oldest + 1) * step, side="right")

@@ -22,7 +22,7 @@ def find_leak(rows: Rows, schema: Schema) -> list[str]:
     features = schema.with_role("feature")
     if len(y) < 20 or not y.std() or len(features) < 2:
         return []
-    numbers = pd.DataFrame({c.name: rows.values[c.name] for c in features if c.kind == "number"})
+    numbers = pd.DataFrame({c.name: rows.values[c.name] for c in features if c.kind != "category"})
     numbers = numbers.loc[:, (numbers.isna().mean() < 0.5) & (numbers.abs().max() < 1e30)]
     numbers = numbers.loc[:, numbers.std() > 0]
     target = pd.Series(y)

@@ -6,7 +6,8 @@ import numpy as np
 
 from tabfit.settings.schema import Record
 from tabfit.table.rows import Levels
-from tabfit.table.text import MISSING_VALUES
+from tabfit.table.schema import Column
+from tabfit.table.text import MISSING_VALUES, TRUTH_VALUES
 
 UNKNOWN = -1
 MAX_LEVELS = 50_000
@@ -19,13 +20,18 @@ class Vocabulary(Record):
     shares: list[float]
     """Of the training rows, for the levels that get a one-hot column."""
 
+    labels: list[str]
+    """Those levels as they were written."""
+
     @classmethod
-    def fit(cls, column: str, levels: Levels, one_hot_levels: int) -> "Vocabulary | None":
+    def fit(cls, column: Column, levels: Levels, one_hot_levels: int) -> "Vocabulary | None":
         counts = levels.counts()
         if len(counts) < 2:
             return None
         shares = [count / len(levels.codes) for count in counts.values()]
-        return cls(column=column, keys=list(counts)[:MAX_LEVELS], shares=shares[:one_hot_levels])
+        keys = list(counts)[:MAX_LEVELS]
+        labels = [column.shown(key) or "(missing)" for key in keys[:one_hot_levels]]
+        return cls(column=column.name, keys=keys, shares=shares[: len(labels)], labels=labels)
 
     @property
     def has_level_means(self) -> bool:
@@ -33,7 +39,7 @@ class Vocabulary(Record):
 
     @cached_property
     def _codes(self) -> dict[str, int]:
-        """With the spellings that other programs turn a level into: 7 for 007, blank for NA."""
+        """With what other programs turn a level into: 7 for 007, blank for NA, 1 for true."""
         aliases: dict[str, int] = {}
         for code, key in enumerate(self.keys):
             if key.isdecimal():
@@ -41,6 +47,9 @@ class Vocabulary(Record):
                 aliases[bare] = UNKNOWN if bare in aliases else code
             elif key in MISSING_VALUES:
                 aliases = dict.fromkeys(MISSING_VALUES, code) | aliases
+        if all(key in TRUTH_VALUES or not key for key in self.keys):
+            meant = {TRUTH_VALUES[key]: code for code, key in enumerate(self.keys) if key}
+            aliases |= {word: meant.get(value, UNKNOWN) for word, value in TRUTH_VALUES.items()}
         return aliases | {key: code for code, key in enumerate(self.keys)}
 
     def encode(self, levels: Levels) -> np.ndarray:

@@ -30,7 +30,7 @@ class Expansion(nn.Module):
         large = [(at, own) for at, own in columns if own.has_level_means]
         self.names = [
             *(own.name for own in features.inputs),
-            *(f"{own.column} = {own.keys[code] or '(missing)'}" for _, code, own in hot),
+            *(f"{own.column} = {own.labels[code]}" for _, code, own in hot),
             *(f"{own.column}: mean target" for _, own in large),
         ]
 

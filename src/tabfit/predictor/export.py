@@ -73,7 +73,11 @@ class Export:
         self._score(batch.rows.values.get(predictor.schema.target), outputs)
         cells = dict(batch.cells)
         for column in predictor.required if typed else ():
-            if column.kind == "number" and (name := find_name(column.name, list(cells))):
+            if (
+                column.kind == "number"
+                and column.form == "plain"
+                and (name := find_name(column.name, list(cells)))
+            ):
                 cells[name] = pa.array(batch.rows.values[column.name], from_pandas=True)
         taken = {*cells, *added}
         names = [_free(name, taken) if name in added else name for name in cells]
@@ -101,7 +105,10 @@ def next_steps(predictor: Predictor) -> Iterator[Batch]:
             f"Give a FILE with the next rows: this model also needs {listing(absent)}."
         )
     cells = {lags.moment: pa.array(list(map(date_text, rows.values[lags.moment])))}
-    cells |= {name: pa.array(own.texts(), pa.string()) for name, own in rows.levels.items()}
+    for name, own in rows.levels.items():
+        cells[name] = pa.array(map(predictor.schema.column(name).shown, own.texts()), pa.string())
+        if name in features.columns:
+            rows.values[name] = np.array([float(key or "nan") for key in own.texts()])
     yield predictor.batch(cells, rows, predictor.history(rows))
 
 

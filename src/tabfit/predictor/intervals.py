@@ -19,6 +19,8 @@ class Intervals(Record):
     spread: float = 1
     """Of the predictions, which are the spread network's first input."""
     ignores_trend: bool = False
+    trust: float = 1
+    """The power to which the spread network's expected errors are taken."""
 
     def multiples(self, level: float) -> np.ndarray:
         at = np.searchsorted(LEVELS, level - 1e-9)

@@ -19,6 +19,7 @@ from tabfit.predictor.intervals import LOG_LIMIT, spread_inputs
 from tabfit.predictor.recipe import Part, PartName, Recipe
 from tabfit.settings.schema import LinearSettings, MlpSettings, ReadingSettings
 from tabfit.table.formats import Frame, open_file
+from tabfit.table.layout import Expected
 from tabfit.table.rows import Rows
 from tabfit.table.schema import Column
 from tabfit.table.source import Cells, Source
@@ -114,9 +115,14 @@ class Predictor:
     def input_names(self) -> list[str]:
         return [column.name for column in self.required]
 
+    @cached_property
+    def expected(self) -> Expected:
+        known = {own.column: set(own.keys) for own in self.features.vocabularies}
+        return {name: known.get(name, ()) for name in self.input_names}
+
     def open(self, path: Path, reading: ReadingSettings) -> Source:
         names = reading.columns or self.schema.headerless_names
-        return open_file(path, reading.model_copy(update={"columns": names}), self.input_names)
+        return open_file(path, reading.model_copy(update={"columns": names}), self.expected)
 
     def batches(
         self, source: Source, reading: ReadingSettings, scored: bool = False
@@ -146,7 +152,8 @@ class Predictor:
             sizes: np.ndarray | float = 1.0
             if "spread" in self.networks:
                 inputs = spread_inputs(recipe.intervals, self.features, x, values[0])
-                sizes = np.exp(self._mean("spread", inputs).clip(-LOG_LIMIT, LOG_LIMIT))
+                logs = self._mean("spread", inputs).clip(-LOG_LIMIT, LOG_LIMIT)
+                sizes = np.exp(recipe.intervals.trust * logs)
             values = np.concatenate([values, values + recipe.intervals.multiples(level) * sizes])
         return recipe.floored(recipe.target.decode(values))
 
@@ -177,6 +184,8 @@ class Predictor:
             if batch.without_history:
                 warnings.warn(missing_history(batch.without_history), stacklevel=3)
             parts.append(self.outputs(batch.x, level))
+        for note in source.notes.values():
+            warnings.warn(note, stacklevel=3)
         return np.concatenate(parts, axis=1) if parts else np.empty((3 if level else 1, 0))
 
     def _frame(self, X: Any) -> Source:

@@ -64,7 +64,7 @@ def _answer(predictor: Predictor, body: bytes, is_csv: bool) -> Response:
     reading = ReadingSettings(columns=predictor.schema.headerless_names)
     source: Source
     if is_csv:
-        source = DelimitedFile(NAME, partial(io.BytesIO, body), reading, predictor.input_names)
+        source = DelimitedFile(NAME, partial(io.BytesIO, body), reading, predictor.expected)
     else:
         records = _records(body)
         source = Records(NAME, lambda: records)
@@ -90,6 +90,8 @@ def _records(body: bytes) -> list[dict[str, Any]]:
     forms = [form for form in FORMS if isinstance(content, dict) and form in content]
     if len(forms) != 1:
         raise TabfitError(f"{NAME} must be an object with exactly one of {listing(FORMS)}.")
+    if content.get("params"):
+        raise TabfitError("This model takes no params.")
     rows = content[forms[0]]
     try:
         if forms[0] == "dataframe_split":

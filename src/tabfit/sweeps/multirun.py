@@ -80,8 +80,8 @@ def _plan(folder: Path, arguments: Sequence[str], is_search: bool) -> Sweep:
 
 def _first_value(key: str, text: str, is_search: bool) -> str:
     override: Any = hydra_override(text)
-    if override.is_discrete_sweep():
-        return next(override.sweep_string_iterator(), "null")
+    if override.is_discrete_sweep() and (first := next(override.sweep_string_iterator(), None)):
+        return first
     if not is_search or not override.is_interval_sweep():
         raise TabfitError(f"{key}={text} lists no values. An interval needs hydra/sweeper=optuna.")
     return str(override.value().start)

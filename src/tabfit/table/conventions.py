@@ -13,7 +13,7 @@ import pyarrow as pa
 
 from tabfit.settings.schema import ReadingSettings
 from tabfit.table.dates import EITHER_ORDER, ORDER_PROOFS
-from tabfit.table.numbers import DECIMAL_PROOFS, EITHER_MARK
+from tabfit.table.numbers import CURRENCY, DECIMAL_PROOFS, EITHER_MARK
 from tabfit.table.schema import Kind, Schema
 from tabfit.table.source import Cells, Source
 from tabfit.table.text import fold, holds
@@ -30,7 +30,7 @@ class Conventions:
         self.decimals: dict[str, str] = {}
         self.orders: dict[str, bool] = {}
 
-    def decimal(self, name: str, batch: Cells) -> str:
+    def decimal(self, name: str, batch: Cells, counts_thousands: bool) -> str:
         if settled := self._reading.decimal or self.decimals.get(name):
             return settled
         cells = batch[name]
@@ -41,6 +41,8 @@ class Conventions:
             if not (doubtful := EITHER_MARK.search(_joined(cells))):
                 return "."
             mark = self._file_proof("number", batch, DECIMAL_PROOFS)
+            if mark is None and counts_thousands:
+                mark = "." if "," in doubtful[0] else ","
             mark = mark or self._usual_decimal(name, doubtful[0], cells)
         self.decimals[name] = mark
         return mark
@@ -49,9 +51,9 @@ class Conventions:
         separator = self._source.separator
         if self._schema.decimal and separator in (self._schema.separator, None):
             return self._schema.decimal
-        # 1.234 beside 987, or between semicolons, may well be a thousand and more.
-        beside_whole = re.search(r"^-?\d{2,3}$", _joined(cells), re.MULTILINE)
-        if "," not in doubtful and (separator == "," or (separator != ";" and not beside_whole)):
+        # 1.234 beside 987, as a price or between semicolons may well be a thousand and more.
+        looks_whole = re.search(rf"^-?\d{{2,3}}$|{CURRENCY}", _joined(cells), re.MULTILINE)
+        if "," not in doubtful and (separator == "," or (separator != ";" and not looks_whole)):
             return "."
         raise self._source.cell_error(
             name, doubtful, "could hold a decimal or a thousands mark. Set data.decimal to . or ,"
@@ -64,8 +66,14 @@ class Conventions:
                 order = _proof([batch[name].unique()], ORDER_PROOFS)
             if order is None:
                 order = self._file_proof("date", batch, ORDER_PROOFS)
+            stored = self._schema.day_first.get(fitted_name)
             if order is None:
-                order = self._schema.day_first.get(fitted_name)
+                order = stored
+            elif stored not in (None, order):
+                first = "day" if order else "month"
+                self._source.notes[f"order {name}"] = (
+                    f"Unlike in training, {name!r} is read {first} first."
+                )
             self.orders[name] = self._usual_order(name, batch[name]) if order is None else order
         return self.orders[name]
 

@@ -95,7 +95,8 @@ def _with_month_name(text: str) -> tuple[int, int, int] | None:
     if len(months) != 1 or len(numbers) != len(words) - 1 or len(numbers) not in (1, 2):
         return None
     if len(numbers) == 1:
-        return (int(numbers[0]), months[0], 1) if len(numbers[0]) == 4 else None
+        is_year = len(numbers[0]) == 4 or re.fullmatch(r"[a-z]{3}-\d\d", text)  # Excel's Jan-15.
+        return (_full_year(numbers[0]), months[0], 1) if is_year else None
     day, year = reversed(numbers) if len(numbers[0]) == 4 else numbers
     return _full_year(year), months[0], int(day)
 
@@ -134,9 +135,19 @@ def parse_dates(
 
     # Days and clock times repeat far more often than whole timestamps do.
     parts = pc.extract_regex(pc.utf8_normalize(cells.fill_null(""), "NFKC"), "(?s)" + _STAMP)
+    _check_short_years(parts.field("day").unique().to_pylist())
     clocks = pc.binary_join_element_wise(parts.field("clock"), parts.field("half"), "")
     seconds = np.nan_to_num(parse_clocks(clocks, ()))
     return _plausible(map_distinct(parts.field("day"), day) + seconds)
+
+
+def _check_short_years(days: list[str]) -> None:
+    """Two digits mean 1969 to 2068, and come last. Refuse days that contradict either."""
+    matches = filter(None, (_YEAR_LAST.fullmatch(day) for day in days))
+    short = {int(match[4]): match for match in matches if len(match[4]) == 2}
+    spans_the_turn = short.keys() & range(64, 69) and short.keys() & range(69, 74)
+    if spans_the_turn or (len(short) >= 28 and min(short) >= 1 and max(short) <= 31):
+        raise CellError(short[min(short)][0], "has an unclear year; write years with four digits")
 
 
 def parse_clocks(cells: pa.StringArray, missing: Collection[str]) -> np.ndarray:
@@ -158,13 +169,17 @@ def from_timestamps(cells: pa.Array) -> np.ndarray:
 
 
 def from_numbers(values: np.ndarray) -> np.ndarray:
-    """Years, Excel's day numbers, 20310703 and Unix times; their ranges do not overlap."""
+    """Years, Excel's day numbers, 203107, 20310703 and Unix times; their ranges do not overlap."""
     seconds = np.full(len(values), np.nan)
     year = (values >= 1500) & (values < 2500) & (values % 1 == 0)
     compact = (values >= 19e6) & (values < 21e6)
     seconds[year] = from_parts(values[year], np.ones(year.sum()), np.ones(year.sum()))
     packed = values[compact]
     seconds[compact] = from_parts(packed // 10_000, packed // 100 % 100, packed % 100)
+    monthly = (values >= 190_000) & (values < 210_000)
+    seconds[monthly] = from_parts(
+        values[monthly] // 100, values[monthly] % 100, np.ones(monthly.sum())
+    )
     serial = (values >= 10_000) & (values < 100_000)
     seconds[serial] = np.round((values[serial] - 25_569) * DAY)
     for per_second in (1, 1e3, 1e6, 1e9):

@@ -4,7 +4,7 @@ import csv
 import io
 import re
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from itertools import islice
 from typing import IO
@@ -16,7 +16,7 @@ import pyarrow.csv
 
 from tabfit.errors import TabfitError
 from tabfit.settings.schema import ReadingSettings
-from tabfit.table.layout import HEAD_ROWS, Row, find_layout
+from tabfit.table.layout import HEAD_ROWS, Expected, Row
 from tabfit.table.limits import MAX_CELL_CHARACTERS
 from tabfit.table.source import Sheet
 from tabfit.table.text import holds, name_key
@@ -25,6 +25,8 @@ Opener = Callable[[], IO[bytes]]
 
 # On a tie the earlier wins: commas and spaces are also found inside values.
 SEPARATORS = "\t;|,"
+# The strictest first: nearly any bytes are valid Windows-1252.
+ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 ONE_COLUMN = "\x1f"
 BLOCK_BYTES = 1 << 23
 MAX_LINE_CHARACTERS = 16 * MAX_CELL_CHARACTERS
@@ -42,24 +44,22 @@ def open_text(open_bytes: Opener, encoding: str | None, name: str) -> Callable[[
 
 def _encoding(open_bytes: Opener, name: str) -> str:
     with open_bytes() as file:
-        sample = block = file.read(1 << 16)
-        while block and block.isascii() and b"\0" not in sample:  # ASCII tells nothing.
-            block = file.read(1 << 16)
+        while (block := file.read(1 << 16)) and block.isascii():  # ASCII tells nothing.
+            pass
         while block[-1:] >= b"\x80" and len(block) < 1 << 20 and (pair := file.read(2)):
             block += pair  # End between two characters.
-    best = charset_normalizer.from_bytes(
-        block or sample, cp_isolation=["utf_8", "utf_16", "utf_16_le", "cp1252"], threshold=1.0
-    ).best()
-    if best is None:
+    matches = charset_normalizer.from_bytes(block, cp_isolation=ENCODINGS, threshold=10)
+    fitting = [own for match in matches for own in match.could_be_from_charset]
+    if not fitting:
         raise TabfitError(f"{name} is not UTF-8, UTF-16 or Windows-1252 text. Set data.encoding.")
-    return best.encoding
+    return min(fitting, key=ENCODINGS.index)
 
 
 class DelimitedFile(Sheet):
     separator: str
 
     def __init__(
-        self, name: str, open_bytes: Opener, reading: ReadingSettings, expected: Collection[str]
+        self, name: str, open_bytes: Opener, reading: ReadingSettings, expected: Expected
     ) -> None:
         super().__init__(name)
         csv.field_size_limit(MAX_CELL_CHARACTERS)
@@ -72,7 +72,7 @@ class DelimitedFile(Sheet):
             declared[1] if declared else _find_separator(lines, expected)
         )
         self._head = list(islice(self.rows(), HEAD_ROWS))
-        self.adopt(find_layout([row for _, row in self._head], reading, expected, name), self._head)
+        self.find_table(self._head, reading, expected)
 
     def _lines(self) -> Iterator[str]:
         with self._open_text() as text:
@@ -147,7 +147,7 @@ def _is_plain(cells: pa.StringArray) -> bool:
     return not (holds(cells, b'"') and holds(cells, b' "'))
 
 
-def _find_separator(lines: list[str], expected: Collection[str]) -> str:
+def _find_separator(lines: list[str], expected: Expected) -> str:
     keys = {name_key(name) for name in expected}
     if len(keys) == 1 and any(name_key(line.strip('"\r\n')) in keys for line in lines):
         return ONE_COLUMN

@@ -21,7 +21,7 @@ import pyarrow.parquet
 from tabfit.errors import TabfitError, suggestion
 from tabfit.settings.schema import ReadingSettings
 from tabfit.table.delimited import DelimitedFile, Opener, open_text
-from tabfit.table.layout import HEAD_ROWS, Row, check_unique, find_layout
+from tabfit.table.layout import HEAD_ROWS, Expected, Row, check_unique
 from tabfit.table.limits import MAX_COLUMNS, batch_rows, check_limit
 from tabfit.table.source import Cells, Sheet, Source
 from tabfit.table.text import as_text, find_name, tidy
@@ -45,7 +45,9 @@ DECOMPRESSORS: dict[str, Callable[[Path], Any]] = {
 DAMAGE = (EOFError, gzip.BadGzipFile, lzma.LZMAError, zipfile.BadZipFile, zlib.error)
 
 
-def open_file(path: Path, reading: ReadingSettings, expected: Collection[str] = ()) -> Source:
+def open_file(
+    path: Path, reading: ReadingSettings, expected: Mapping[str, Collection[str]] = {}
+) -> Source:
     if not path.is_file():
         raise TabfitError(f"There is no file {str(path)!r}.")
     name, suffix = str(path), path.suffix.lower()
@@ -177,7 +179,7 @@ def _json_lines(open_lines: Callable[[], IO[str]], name: str) -> Iterator[Mappin
 class Workbook(Sheet):
     place = "row"
 
-    def __init__(self, path: Path, reading: ReadingSettings, expected: Collection[str]) -> None:
+    def __init__(self, path: Path, reading: ReadingSettings, expected: Expected) -> None:
         from python_calamine import CalamineError, CalamineWorkbook
 
         super().__init__(str(path))
@@ -197,8 +199,7 @@ class Workbook(Sheet):
                 f"{suggestion(reading.sheet or '', filled)}"
             )
         self._sheet = sheets[chosen or filled[0]]
-        head = list(islice(self.rows(), HEAD_ROWS))
-        self.adopt(find_layout([row for _, row in head], reading, expected, self.name), head)
+        self.find_table(list(islice(self.rows(), HEAD_ROWS)), reading, expected)
 
     def rows(self) -> Iterator[tuple[int, Row]]:
         if self._sheet.start:

@@ -19,6 +19,7 @@ PART_NAMES = {
     "month": {"month", "mon", "mo", "mnth", "monat", "mes", "mois"},
     "day": {"day", "dom", "day of month", "dayofmonth", "tag", "día", "jour"},
     "hour": {"hour", "hr", "hour of day", "stunde", "hora", "heure"},
+    "minute": {"minute"},
 }
 CODE_WORDS = {"id", "zip", "zipcode", "postcode", "postal", "plz", "code", "sku"}
 DATE_WORDS = {"date", "datetime", "timestamp", "datum", "fecha"}
@@ -70,7 +71,7 @@ def find_kind(name: str, cells: pa.Array, missing: Collection[str], given: Kind 
             values = np.repeat([n.value for n in numbers.values()], [texts[t] for t in numbers])
             finding = found("number", f"numbers in {unit}" if unit else "numbers", unit=unit)
             return _as_numbers(finding, values, given)
-        if numbers and len(numbers) > 20:
+        if len(numbers) > 20 and (len(units) < 3 or units[""]):  # Else codes, like seat 11C.
             return found("number", "numbers", unit=unit * (units[""] == 0))
     if _mostly(texts, dates.looks_like_date):
         return found("date", "dates")
@@ -95,7 +96,7 @@ def _mostly(texts: Mapping[str, int], fits: Callable[[str], bool]) -> bool:
     strays = [count for text, count in texts.items() if not fits(text)]
     cells, stray_cells = sum(texts.values()), sum(strays)
     few_cells = stray_cells <= max(2, cells * 0.05) and stray_cells <= cells / 2
-    few_spellings = len(strays) <= 5 and len(texts) > 25
+    few_spellings = len(strays) <= max(5, len(texts) / 10) and len(texts) > 25
     return len(strays) < len(texts) and (few_cells or few_spellings)
 
 
@@ -105,7 +106,8 @@ def _as_numbers(finding: Finding, values: np.ndarray, given: Kind | None) -> Fin
     if not len(values):
         column.kind, column.reason = given, "empty"
         return finding
-    column.is_fraction = not column.unit and bool(np.abs(values).max() <= 1)
+    small = np.abs(values) <= 1
+    column.is_fraction = bool((small & (values != 0)).any() if column.unit else small.all())
     words = name_words(column.name)
     if not given and DATE_WORDS.intersection(words) and _are_dates(values):
         column.kind, column.reason = "date", "numbers that spell dates"

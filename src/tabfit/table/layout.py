@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,12 +14,16 @@ from tabfit.settings.schema import ReadingSettings
 from tabfit.table.dates import looks_like_date, parse_clock
 from tabfit.table.limits import MAX_COLUMNS, check_limit
 from tabfit.table.numbers import parse_either_way
-from tabfit.table.text import MISSING_VALUES, fold, name_key, tidy
+from tabfit.table.text import MISSING_VALUES, category_key, fold, name_key, tidy
 
 Row = Sequence[str]
+# The columns that a model looks for, each with the categories that it knows.
+Expected = Mapping[str, Collection[str]]
 HEAD_ROWS = 80
 
-_UNIT = re.compile(r"[(\[].*[)\]]|.*[%°/€$£].*|units?|[^\W\d]{1,3}\d?")
+_UNIT = re.compile(
+    r"[(\[].*[)\]]|.*[%°/€$£].*|units?|[kcmµμ]?[mglswv]h?[23]?|[hk]?pa|t|h|min|pp[mb]|pcs|lbs?|ft|eur|usd"
+)
 _TOTAL = r"(?i)^\s*((grand|sub)[ -]?)?(totals?|sum|summe|gesamt|合计|合計)\s*:?\s*$|\stotal:?\s*$"
 
 
@@ -31,9 +35,9 @@ class Layout:
 
 
 def find_layout(
-    head: Sequence[Row], reading: ReadingSettings, expected: Collection[str], where: str
+    head: Sequence[Row], reading: ReadingSettings, expected: Expected, where: str
 ) -> Layout:
-    """`head` is the first rows. `expected` holds the names that a model is looking for."""
+    """`head` is the first rows."""
     filled = [index for index, row in enumerate(head) if _filled(row) and not is_remark(row)]
     if not filled:
         raise TabfitError(f"{where} is empty.")
@@ -43,14 +47,17 @@ def find_layout(
     if reading.header is not False:
         header = _row_naming(head, expected)
         if header is None:
-            header = _header_row(head, kinds, force=bool(reading.header))
+            names_target = getattr(reading, "target", None) in head[_wide_rows(head, filled)[0]]
+            header = _header_row(head, kinds, force=bool(reading.header) or names_target)
     if header is None:
         return _without_header(head, _wide_rows(head, filled), reading, where)
 
     below = [index for index in filled if index > header]
     used = max(_extent(head[header]), _usual_extent([head[index] for index in below]))
     names = _names(head[header][:used], where)
-    if len(below) > 1 and _is_units_row(head[below[0]], [kinds[index] for index in below]):
+    if len(below) > 1 and _is_units_row(
+        head[below[0]], [kinds[index] for index in below], expected
+    ):
         return Layout(names, below[0] + 1, has_units_row=True)
     return Layout(names, header + 1)
 
@@ -120,7 +127,15 @@ def _header_row(head: Sequence[Row], kinds: dict[int, list[str]], force: bool) -
     return max(candidates, key=merit)
 
 
-def _is_units_row(row: Row, kinds: Sequence[Sequence[str]]) -> bool:
+def _is_known(cell: str, expected: Expected) -> bool:
+    return bool(key := category_key(cell)) and any(key in known for known in expected.values())
+
+
+def _is_units_row(row: Row, kinds: Sequence[Sequence[str]], expected: Expected) -> bool:
+    if {cell.strip().strip("-:") for cell in row} == {""}:  # Dashes, for no unit or as a rule.
+        return True
+    if any(_is_known(cell, expected) for cell in row):
+        return False
     columns = [column for column in _value_columns(kinds) if column < len(row)]
     words = [fold(row[column]) for column in columns if kinds[0][column] == "word"]
     if not words or any(kinds[0][column] == "value" for column in columns):
@@ -168,20 +183,25 @@ def blank_rows(cells: pa.Table) -> np.ndarray:
     return rows
 
 
-def total_rows(cells: pa.Table, is_last_batch: bool) -> np.ndarray:
-    """Rows labelled as totals that also stand apart, since "Total" can be a real category."""
-    labelled = np.zeros(len(cells), dtype=bool)
+def total_rows(cells: pa.Table, is_last_batch: bool, expected: Expected) -> np.ndarray:
+    """Rows whose label says "total" and always stands apart, since Total can be a real category."""
+    found = np.zeros(len(cells), dtype=bool)
     for column in cells.columns[:2]:
-        if pc.any(pc.match_substring_regex(column.unique(), _TOTAL)).as_py():
-            labelled |= pc.match_substring_regex(column, _TOTAL).to_numpy()
-    if not labelled.any():
-        return np.flatnonzero(labelled)
+        labels = column.unique()
+        for label in labels.filter(pc.match_substring_regex(labels, _TOTAL)).to_pylist():
+            if not _is_known(label, expected):
+                found |= _if_apart(cells, pc.equal(column, label).to_numpy(), is_last_batch)
+    return np.flatnonzero(found)
+
+
+def _if_apart(cells: pa.Table, labelled: np.ndarray, is_last_batch: bool) -> np.ndarray:
+    """The labelled rows, if that is just the last row, or each has a gap that others lack."""
     apart = np.zeros(len(cells), dtype=bool)
     apart[-1] = is_last_batch and labelled.sum() == 1
     for column in cells.columns:
         if not (blank := _blank(column))[~labelled].any():
             apart |= blank
-    return np.flatnonzero(labelled & apart & (not labelled.all()))
+    return labelled & (apart[labelled].all() and not labelled.all())
 
 
 def _blank(column: pa.ChunkedArray) -> np.ndarray:

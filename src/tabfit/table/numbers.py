@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -34,12 +34,10 @@ def _digits_pattern(mark: str) -> re.Pattern[str]:
 
 def _proof_pattern(mark: str) -> re.Pattern[str]:
     own, other = f"[{mark}]", f"[{_OTHER_MARK[mark]}]"
-    return re.compile(
-        rf"{own}(?:\d\d?(?![\d.,])|\d{{4}}|\d+[eE][-+\d])"  # Not three digits after it,
-        rf"|(?:(?<![\d.,])0|^-?|\d{{4}}|\d[^\d\n{mark}]\d{{3}}){own}\d+(?![\d.,])"  # no group before it,
-        rf"|{other}\d{{2,3}}{other}\d{{3}}",  # or the other mark comes twice.
-        re.MULTILINE,
-    )
+    no_group_after = rf"{own}(?:\d\d?(?![\d.,])|\d{{4}}|\d+[eE][-+\d])"
+    no_group_before = rf"(?:(?<![\d.,])0|^-?|\d{{4}}|\d[^\d\n{mark}]\d{{3}}){own}\d+(?![\d.,])"
+    other_mark_twice = rf"{other}\d{{2,3}}{other}\d{{3}}"
+    return re.compile(f"{no_group_after}|{no_group_before}|{other_mark_twice}", re.MULTILINE)
 
 
 _DIGITS = {mark: _digits_pattern(mark) for mark in ".,"}
@@ -91,15 +89,16 @@ def plain_numbers(cells: pa.StringArray, decimal: str) -> np.ndarray | None:
 def parse_numbers(
     cells: pa.StringArray,
     decimal: str,
-    missing: Collection[str],
+    words: Mapping[str, float],
     in_own_unit: Callable[[Number], float | None],
 ) -> np.ndarray:
+    """`words` gives the value of cells that are no numbers, such as the user's word for missing."""
     if (values := plain_numbers(cells, decimal)) is not None:
         return values
 
     def parse(text: str) -> float:
-        if missing and fold(text) in missing:
-            return math.nan
+        if words and fold(text) in words:
+            return words[fold(text)]
         number = parse_number(text, decimal)
         value = number and in_own_unit(number)
         if value is None:

@@ -17,6 +17,7 @@ from tabfit.table.source import Source
 from tabfit.table.text import CellError, fold, name_words, require_name
 from tabfit.table.typist import PART_RANGES
 
+CLOCK_NAMES = {"time", "time of day", "clock", "uhrzeit", "zeit", "local time", "time utc"}
 SAMPLE_CELLS = 50_000
 ID_WORDS = {"id", "no", "nr", "number", "index", "key", "row", "unnamed"}
 
@@ -143,11 +144,15 @@ def _moments(
     if date_columns:
         if len(date_columns) > 1 or "hour" not in parts or _has_clock(findings[date_columns[0]]):
             return [Moment(name=name, parts={"date": name}) for name in date_columns]
-        parts = {"date": date_columns[0], "hour": parts["hour"]}
+        parts = {"date": date_columns[0]} | {
+            own: parts[own] for own in ("hour", "minute") if own in parts
+        }
     elif not parts.keys() >= {"year", "month"}:
         return []
     elif "day" not in parts:
         parts.pop("hour", None)
+    if "hour" not in parts:
+        parts.pop("minute", None)
 
     name = "+".join(parts.values())
     while name in taken:
@@ -160,9 +165,13 @@ def _moments(
 
 def _part(finding: Finding) -> str | None:
     column, values = finding.column, finding.numbers
-    if column.form != "plain":
-        return "hour" if column.form == "clock" else "month"
     part = part_named(column.name)
+    if column.form == "clock":  # By name, as a sunrise or a lap time is no part of the row's date.
+        return (
+            "hour" if part == "hour" or " ".join(name_words(column.name)) in CLOCK_NAMES else None
+        )
+    if column.form == "month name":
+        return "month"
     if part is None or column.kind != "number" or values is None or (values % 1).any():
         return None
     low, high = PART_RANGES[part]

@@ -18,8 +18,15 @@ class Column(Record):
     reason: str
     unit: str = ""
     is_fraction: bool = False
-    """Its values lay within ±1, so `12%` means 0.12 here."""
+    """Its values lay within ±1, so `12%` means 0.12 here. With a unit: some of them did."""
+    counts_thousands: bool = False
+    """Its values were whole and reached the thousands, so `1.250` means 1250 here."""
+    spellings: dict[str, str] = {}
+    """How the first categories were written, where that differs from their keys."""
     form: Literal["plain", "clock", "month name"] = "plain"
+
+    def shown(self, key: str) -> str:
+        return self.spellings.get(key, key)
 
     @property
     def label(self) -> str:
@@ -30,7 +37,7 @@ class Moment(Record):
     """A point in time, from one date column or assembled from several columns."""
 
     name: str
-    parts: dict[Literal["date", "year", "month", "day", "hour"], str]
+    parts: dict[Literal["date", "year", "month", "day", "hour", "minute"], str]
 
 
 class Schema(Record):

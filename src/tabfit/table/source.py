@@ -7,7 +7,8 @@ import numpy as np
 import pyarrow as pa
 
 from tabfit.errors import TabfitError, counted
-from tabfit.table.layout import Layout, Row, blank_rows, is_remark, total_rows
+from tabfit.settings.schema import ReadingSettings
+from tabfit.table.layout import Expected, Row, blank_rows, find_layout, is_remark, total_rows
 from tabfit.table.limits import batch_rows
 from tabfit.table.text import fold
 
@@ -54,7 +55,11 @@ class Sheet(Source):
         """Every row from the top, with the number that an editor shows beside it."""
         raise NotImplementedError
 
-    def adopt(self, layout: Layout, head: Sequence[tuple[int, Row]]) -> None:
+    def find_table(
+        self, head: Sequence[tuple[int, Row]], reading: ReadingSettings, expected: Expected
+    ) -> None:
+        layout = find_layout([row for _, row in head], reading, expected, self.name)
+        self._expected = expected
         self.columns, self.first_row = layout.names, layout.first_row
         if layout.has_units_row:
             number = head[layout.first_row - 1][0]
@@ -63,13 +68,19 @@ class Sheet(Source):
     def batches(self) -> Iterator[Cells]:
         totals = 0
         for table, following in pairwise(chain(self._tables_without_blanks(), [None])):
-            rows = total_rows(table, is_last_batch=following is None)
+            rows = total_rows(table, following is None, self._expected)
             if totals := totals + len(rows):
                 self.notes["totals"] = f"Skipped {counted(totals, 'row')} of totals."
             yield as_cells(_without(table, rows))
 
     def _tables_without_blanks(self) -> Iterator[pa.Table]:
-        return filter(len, (_without(table, blank_rows(table)) for table in self.tables()))
+        for table in self.tables():
+            blank = blank_rows(table)
+            # Whoever pastes the answers beside the input must know if they have moved up.
+            if self._expected and len(blank) and blank[0] < len(table) - len(blank):
+                self.notes["blank"] = "Skipped empty rows between others; they get no prediction."
+            if len(blank) < len(table):
+                yield _without(table, blank)
 
     def tables(self, skip: int = 0) -> Iterator[pa.Table]:
         rows = (self._fitted(*numbered) for numbered in islice(self._body(), skip, None))

@@ -14,6 +14,7 @@ from tabfit.table.text import find_name, require_name
 
 TEST, UNUSED = -1, -2
 MIN_UNITS = 5
+HASH_FACTOR = np.uint64(1_000_003)
 
 
 class Split(Record):
@@ -36,13 +37,12 @@ def make_split(table: Table, settings: SplitSettings) -> tuple[Split, np.ndarray
         if undated := int((usable & np.isnan(keys)).sum()):
             notes.append(f"Left out {counted(undated, 'row')} without a date.")
         usable &= ~np.isnan(keys)
+    elif column:
+        keys = _column_hashes(table, [column])
     elif by == "none":
         keys = np.arange(table.count)
     else:
-        names = (
-            [column] if column else [c.name for c in table.schema.with_role("feature", "target")]
-        )
-        keys = np.concatenate([_hashes(rows) for rows in table.batches(names)])
+        keys = _copy_keys(table, notes)
 
     # A unit is one timestamp, one group, or a row with its exact copies. It is never divided.
     units, distinct = pd.factorize(keys[usable], sort=by == "time")
@@ -55,19 +55,11 @@ def make_split(table: Table, settings: SplitSettings) -> tuple[Split, np.ndarray
     fold[usable] = _divide(np.bincount(units), test_size, folds)[units]
 
     train_rows, test_rows = int((fold >= 0).sum()), int((fold == TEST).sum())
-    how = {
-        "random": "at random",
-        "group": f"by groups of {column!r}",
-        "time": f"by time ({column})",
-    }
-    description = f"No split: all {train_rows:,} rows train, so there is no test error."
-    if by != "none":
-        description = f"Split {how[by]}: {train_rows:,} rows train, {test_rows:,} test"
-        if by == "time" and test_rows:
-            is_date = any(moment.name == column for moment in table.schema.moments)
-            first = keys[fold == TEST].min()
-            description += f", from {date_text(first) if is_date else first}"
-        description += "."
+    description = _description(by, column, train_rows, test_rows)
+    if by == "time" and test_rows:
+        first = keys[fold == TEST].min()
+        is_date = any(moment.name == column for moment in table.schema.moments)
+        description = f"{description[:-1]}, from {date_text(first) if is_date else f'{first:g}'}."
     split = Split(
         by=by,
         column=column,
@@ -80,6 +72,39 @@ def make_split(table: Table, settings: SplitSettings) -> tuple[Split, np.ndarray
     unit = np.zeros(table.count, dtype=np.int32)
     unit[usable] = units
     return split, fold, unit
+
+
+def _description(by: str, column: str | None, train_rows: int, test_rows: int) -> str:
+    if by == "none":
+        return f"No split: all {train_rows:,} rows train, so there is no test error."
+    how = {
+        "random": "at random",
+        "group": f"by groups of {column!r}",
+        "time": f"by time ({column})",
+    }
+    return f"Split {how[by]}: {train_rows:,} rows train, {test_rows:,} test."
+
+
+def _copy_keys(table: Table, notes: list[str]) -> np.ndarray:
+    """Equal for exact copies of a row, unless rows are equal by chance, as ratings by region are.
+
+    Keeping those together would hide a whole combination of features and target from training.
+    """
+    features = _column_hashes(table, [column.name for column in table.schema.with_role("feature")])
+    target = _column_hashes(table, [table.schema.target])
+    keys = features * HASH_FACTOR + target
+    if len(pd.unique(target)) <= min(100, table.count / 10):
+        patterns = len(pd.unique(features))
+        if patterns <= table.count / 4 and len(pd.unique(keys)) >= 1.5 * patterns:
+            notes.append("The columns have so few values that equal rows count as separate ones.")
+            return np.arange(table.count)
+    return keys
+
+
+def _column_hashes(table: Table, names: list[str]) -> np.ndarray:
+    if not names:
+        return np.zeros(table.count, dtype=np.uint64)
+    return np.concatenate([_hashes(rows) for rows in table.batches(names)])
 
 
 def _usable_rows(table: Table) -> tuple[np.ndarray, list[str]]:
@@ -95,6 +120,8 @@ def _usable_rows(table: Table) -> tuple[np.ndarray, list[str]]:
         weights = table.columns(weight).values[weight]
         if not (weights[usable] >= 0).all():
             raise TabfitError(f"The weights in {weight!r} must not be missing or negative.")
+        if weightless := int((usable & (weights == 0)).sum()):
+            notes.append(f"Left out {counted(weightless, 'row')} of weight 0.")
         usable &= weights > 0
     return usable, notes
 
@@ -124,6 +151,8 @@ def _method(
             f"split.column {name!r} is not a date. Set split.by=group to keep its groups whole."
         )
     names = [moment.name for moment in table.schema.moments]
+    if settings.by == "auto":
+        names = [name for name in names if _orders_rows(table.columns(name).values[name][usable])]
     if settings.by == "group" or (settings.by == "time" and not names):
         raise TabfitError(f"split.by={settings.by} needs split.column.")
     if len(names) > 1:
@@ -131,11 +160,13 @@ def _method(
             f"There are several dates: {listing(names)}. Set split.column to the one that "
             "orders the rows, or split.by=random."
         )
-    if names and settings.by == "auto":
-        times = table.columns(names[0]).values[names[0]][usable]
-        if len(pd.unique(times[~np.isnan(times)])) < MIN_UNITS:
-            names = []
     return ("time", names[0]) if names else ("random", None)
+
+
+def _orders_rows(times: np.ndarray) -> bool:
+    """A date that many rows lack, such as that of a renovation, is only a feature."""
+    known = times[~np.isnan(times)]
+    return len(known) >= 0.9 * len(times) and len(pd.unique(known)) >= MIN_UNITS
 
 
 def _hashes(rows: Rows) -> np.ndarray:
@@ -144,7 +175,7 @@ def _hashes(rows: Rows) -> np.ndarray:
     for own in rows.levels.values():
         hashes.append(pd.util.hash_array(np.array(own.keys, dtype=object))[own.codes])
     for column in hashes:
-        combined = combined * np.uint64(1_000_003) + column
+        combined = combined * HASH_FACTOR + column
     return combined
 
 

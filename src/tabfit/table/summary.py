@@ -68,7 +68,9 @@ def as_records(rows: Rows, columns: list[Column]) -> list[dict[str, Cell]]:
     cells: dict[str, list[Cell]] = {}
     for column in columns:
         if column.name in rows.levels:
-            cells[column.name] = [key or None for key in rows.levels[column.name].texts()]
+            cells[column.name] = [
+                column.shown(key) or None for key in rows.levels[column.name].texts()
+            ]
         elif column.name in rows.values:
             cells[column.name] = [_shown(column, value) for value in rows.values[column.name]]
     return [dict(zip(cells, row, strict=True)) for row in zip(*cells.values(), strict=True)]
@@ -83,7 +85,7 @@ def _shown(column: Column, value: float) -> Cell:
 def _statistics(column: Column, rows: Rows) -> dict[str, Cell]:
     if column.name in rows.levels:
         keys = [key for key in rows.levels[column.name].counts() if key]
-        return {"levels": len(keys), "commonest": keys[0] if keys else None}
+        return {"levels": len(keys), "commonest": column.shown(keys[0]) if keys else None}
     values = rows.values.get(column.name, np.empty(0))
     if not len(values := values[~np.isnan(values)]):
         return {}

@@ -15,6 +15,7 @@ from tabfit.table.roles import decide_roles
 from tabfit.table.rows import Rows
 from tabfit.table.schema import Schema
 from tabfit.table.source import Source
+from tabfit.table.text import tidy
 from tabfit.table.typist import Typist
 
 
@@ -83,7 +84,16 @@ def read_table(
     if data.day_first is not None:
         schema.day_first = {c.name: data.day_first for c in columns if c.kind == "date"}
     table = Table(schema, count, list(source.notes.values()), file or kept)
-    table.notes += _placeholder_notes(next(table.batches()), schema)
+    first = next(table.batches())
+    table.notes += _placeholder_notes(first, schema)
+    for column in columns:
+        spelt = typist.spellings.get(column.name, {}) if column.role != "left out" else {}
+        column.spellings = {key: tidy(text) for key, text in spelt.items() if key and key != text}
+        if column.kind == "number":
+            values = np.nan_to_num(first.values[column.name])
+            column.counts_thousands = bool(
+                np.median(np.abs(values)) >= 100 and not (values % 1).any()
+            )
     return table
 
 

@@ -16,8 +16,10 @@ MISSING_VALUES = MISSING_CATEGORIES | {
     *("-", "--", "---", ".", "..", "..."),
 }
 
+TRUTH_VALUES = {"true": 1.0, "yes": 1.0, "1": 1.0, "false": 0.0, "no": 0.0, "0": 0.0}
+
 _PLAIN = str.maketrans("‘’“”–—−‐", "''\"\"----", "\0\u200b\ufeff")
-_WHOLE_WITH_ZEROS = re.compile(r"(-?\d+)[.,]00?")
+_ZEROS_AFTER_POINT = re.compile(r"(-?\d+)[.,]00?|(-?\d+\.\d{3})0")
 
 
 class CellError(TabfitError):
@@ -43,8 +45,8 @@ def fold(text: str) -> str:
 def category_key(text: str) -> str:
     """One key for all spellings of a category, `4` and `4.0` too. Missing is the empty key."""
     key = fold(text)
-    if whole := _WHOLE_WITH_ZEROS.fullmatch(key):
-        return whole[1]
+    if padded := _ZEROS_AFTER_POINT.fullmatch(key):
+        return padded[1] or padded[2]
     return "" if key in MISSING_CATEGORIES else key.rstrip(".") or key
 
 

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from functools import partial
+from itertools import islice
 
 import numpy as np
 import pyarrow as pa
@@ -16,9 +17,25 @@ from tabfit.table.numbers import SIGN, Number, map_distinct, parse_either_way, p
 from tabfit.table.rows import Levels, Rows
 from tabfit.table.schema import Column, Moment, Schema
 from tabfit.table.source import Cells, Source
-from tabfit.table.text import MISSING_VALUES, CellError, as_text, category_key, find_name, fold
+from tabfit.table.text import (
+    MISSING_VALUES,
+    TRUTH_VALUES,
+    CellError,
+    as_text,
+    category_key,
+    find_name,
+    fold,
+    holds,
+)
 
-PART_RANGES = {"year": (1500, 2499), "month": (1, 12), "day": (1, 31), "hour": (0, 24)}
+SPELLINGS = 200
+PART_RANGES = {
+    "year": (1500, 2499),
+    "month": (1, 12),
+    "day": (1, 31),
+    "hour": (0, 24),
+    "minute": (0, 59),
+}
 
 
 class Typist:
@@ -51,8 +68,10 @@ class Typist:
         ]
         self._missing = {fold(text) for text in (*schema.missing, *reading.missing)}
         numbers = filter(None, map(parse_either_way, self._missing))
+        self._words = dict.fromkeys(self._missing, math.nan)
         self._missing_numbers = [number.value for number in numbers]
         kinds = {self.source_names[c.name]: c.kind for c in self._columns if c.kind}
+        self.spellings: dict[str, dict[str, str]] = {}
         self.conventions = Conventions(source, schema, reading, kinds)
 
     def batches(self) -> Iterator[tuple[Cells, Rows]]:
@@ -66,7 +85,7 @@ class Typist:
             name = self.source_names[column.name]
             try:
                 if column.kind == "category":
-                    rows.levels[column.name] = self._categories(cells[name])
+                    rows.levels[column.name] = self._categories(column, cells[name])
                 elif column.kind == "date":
                     rows.values[column.name] = self._dates(column, name, cells)
                 else:
@@ -79,9 +98,13 @@ class Typist:
             rows.values[moment.name] = self._assembled(moment, rows)
         return rows
 
-    def _categories(self, cells: pa.Array) -> Levels:
+    def _categories(self, column: Column, cells: pa.Array) -> Levels:
         encoded = cells.dictionary_encode(null_encoding="encode")
-        keys = [category_key(as_text(value)) for value in encoded.dictionary.to_pylist()]
+        texts = list(map(as_text, encoded.dictionary.to_pylist()))
+        keys = list(map(category_key, texts))
+        spelt = self.spellings.setdefault(column.name, {})
+        for key, text in islice(zip(keys, texts, strict=True), max(0, SPELLINGS - len(spelt))):
+            spelt.setdefault(key, text)
         keys = ["" if key in self._missing else key for key in keys]
         return Levels(encoded.indices.to_numpy(), keys)
 
@@ -99,14 +122,19 @@ class Typist:
         if not isinstance(cells, pa.StringArray):
             if isinstance(cells, pa.TimestampArray):
                 raise CellError(cells[0].as_py(), "is not a number")
-            return self._cleared(cells.to_numpy(zero_copy_only=False))
+            return _unless_bare_share(column, self._cleared(cells.to_numpy(zero_copy_only=False)))
         if column.form == "clock":
             return dates.parse_clocks(cells, self._missing) / dates.HOUR
         if column.form == "month name":
             return map_distinct(cells, _month_number)
-        decimal = self.conventions.decimal(name, batch)
-        in_own_unit = partial(_in_unit_of, column)
-        return self._cleared(parse_numbers(cells, decimal, self._missing, in_own_unit))
+        decimal = self.conventions.decimal(name, batch, column.counts_thousands)
+        words = self._words | TRUTH_VALUES if column.is_fraction else self._words
+        values = self._cleared(parse_numbers(cells, decimal, words, partial(_in_unit_of, column)))
+        return (
+            values
+            if column.unit != "%" or holds(cells, b"%")
+            else _unless_bare_share(column, values)
+        )
 
     def _cleared(self, values: np.ndarray) -> np.ndarray:
         values = values.astype(np.float64, copy=False)
@@ -129,7 +157,8 @@ class Typist:
             seconds = dates.from_parts(parts["year"], parts["month"], day)
         if "hour" not in parts:
             return seconds
-        return seconds - seconds % dates.DAY + np.round(np.nan_to_num(parts["hour"]) * dates.HOUR)
+        clock = parts["hour"] * dates.HOUR + parts.get("minute", 0) * 60
+        return seconds - seconds % dates.DAY + np.round(np.nan_to_num(clock))
 
 
 def _in_unit_of(column: Column, number: Number) -> float | None:
@@ -138,6 +167,20 @@ def _in_unit_of(column: Column, number: Number) -> float | None:
     if column.unit or not SIGN.fullmatch(number.unit):
         return None
     return number.value / 100 if number.unit == "%" and column.is_fraction else number.value
+
+
+def _unless_bare_share(column: Column, values: np.ndarray) -> np.ndarray:
+    """A spreadsheet stores 50% as 0.5."""
+    if (
+        column.unit == "%"
+        and not column.is_fraction
+        and 0 < np.abs(np.nan_to_num(values)).max() <= 1
+    ):
+        value = as_text(values[np.nan_to_num(values) != 0][0].item())
+        raise CellError(
+            value, "could be a share or a percentage; training had a % sign, so add one"
+        )
+    return values
 
 
 def _month_number(text: str) -> float:

@@ -93,12 +93,16 @@ def _made_up(column: Column, predictor: Predictor) -> object:
         name: part for moment in predictor.schema.moments for part, name in moment.parts.items()
     }
     if column.name in parts:
-        return {"date": "2031-07-03", "year": 2031, "month": 7, "day": 3, "hour": 12}[
+        return {"date": "2031-07-03", "year": 2031, "month": 7, "day": 3, "hour": 12, "minute": 0}[
             parts[column.name]
         ]
     if profile := predictor.recipe.profiles.get(column.name):
         return float(f"{sum(profile.edges) / len(profile.edges):.2g}")
-    known = (own.keys[0] for own in predictor.features.vocabularies if own.column == column.name)
+    known = (
+        predictor.schema.column(own.column).shown(own.keys[0])
+        for own in predictor.features.vocabularies
+        if own.column == column.name
+    )
     return next(known, "example" if column.kind == "category" else 1)
 
 

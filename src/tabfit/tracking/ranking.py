@@ -11,6 +11,7 @@ from tabfit.terminal import aligned
 
 # Equal for runs that were scored on the same rows of the same data.
 TASK_TAG = "tabfit.task"
+WARNING_TAG = "tabfit.warning"
 
 
 def ranking_error(run: Run) -> tuple[str, float]:
@@ -35,15 +36,26 @@ def ranking_text(ranked: Sequence[Run], most: int) -> str:
         figures = (ranking_error(run)[1], run.data.metrics.get("val_rmse_std"))
         settings = (run.data.params.get(key, "")[:30] for key in keys)
         rows.append([str(place), run.info.run_id[:8], *map(cell_text, figures), *settings])
+    rules = (
+        f"{key}={params[key]}"
+        for key in ("split.seed", "split.folds", "data.weight")
+        if params[key] != "null"
+    )
     title = f"{params['data.target']} in {params['data.path']}: {counted(len(ranked), 'run')}."
     baselines = baseline_errors(best.data.metrics, part)
     lines = [
         f"{title} {best.data.tags['tabfit.split']}",
+        f"Data {best.data.tags['tabfit.data_digest'][:8]}, {', '.join(rules)}.",
         aligned(rows),
         f"Baselines' {part}_rmse: "
         + ", ".join(f"{name} {cell_text(own)}" for name, own in baselines.items())
         + ".",
     ]
+    warned: dict[str, list[str]] = {}
+    for place, run in enumerate(shown, start=1):
+        if warning := run.data.tags.get(WARNING_TAG):
+            warned.setdefault(warning, []).append(str(place))
+    lines += [f"Warning for {', '.join(places)}: {text}" for text, places in warned.items()]
     if part == "train":
         lines.append("These runs have no validation rows; a low training error may be overfitting.")
     return "\n".join(lines)

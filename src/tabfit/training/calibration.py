@@ -18,6 +18,7 @@ from tabfit.training.stack_run import StackRun
 
 FEWEST_ROWS, MOST_ROWS = 200, 6000
 FOLDS, STEPS = 3, 60
+TRUSTS = (0, 0.25, 0.5, 0.75, 1)
 # Forward errors understate those further ahead, where the world has moved on.
 FORECAST_MARGIN = 1.15
 # With enough rows, an ensemble errs a little less than one member; this share of it is credited.
@@ -62,12 +63,21 @@ def calibrate(
     )
     x = spread_inputs(intervals, predictor.features, x, held_out)
     run = _learn_sizes(data.dataset, rows, x, np.abs(errors) / np.abs(errors).mean(), settings)
-    ratios = errors / np.exp(run.held_out[0].clip(-LOG_LIMIT, LOG_LIMIT)) * margin
+    logs = run.held_out[0].clip(-LOG_LIMIT, LOG_LIMIT)
+    # From few rows the network exaggerates, so its sizes are taken to the power that scores best.
+    intervals.trust = min(TRUSTS, key=lambda own: _interval_score(errors, np.exp(own * logs)))
+    ratios = errors / np.exp(intervals.trust * logs) * margin
     # Each side gets half of what may fall outside, so skewed errors give lopsided intervals.
     intervals.below = (-_conformal(-ratios, (1 + LEVELS) / 2).clip(min=0)).tolist()
     intervals.above = _conformal(ratios, (1 + LEVELS) / 2).clip(min=0).tolist()
     predictor.recipe.intervals = intervals
     predictor.add("spread", run.model, run.network(0))
+
+
+def _interval_score(errors: np.ndarray, sizes: np.ndarray) -> float:
+    """Winkler's, for 90% intervals in proportion to `sizes`."""
+    half = sizes * np.quantile(np.abs(errors) / sizes, 0.9)
+    return float(np.mean(half + 10 * np.maximum(np.abs(errors) - half, 0)))
 
 
 def _conformal(scores: np.ndarray, levels: np.ndarray) -> np.ndarray:

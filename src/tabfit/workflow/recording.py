@@ -12,7 +12,7 @@ from tabfit.files import replacing
 from tabfit.predictor.predictor import Predictor
 from tabfit.settings.schema import Settings
 from tabfit.tracking.model_folder import write_model
-from tabfit.tracking.ranking import TASK_TAG
+from tabfit.tracking.ranking import TASK_TAG, WARNING_TAG
 from tabfit.tracking.registry import OUTCOME
 from tabfit.tracking.runs import REFIT_TAG, SCORED_TAG, RunLog
 from tabfit.tracking.store import Store
@@ -31,7 +31,7 @@ def start_run(
         "tabfit.split": inputs.prepared.split.description,
     }
     if warnings := inputs.dataset.about.warnings:
-        own["tabfit.warning"] = own["mlflow.note.content"] = " ".join(warnings)
+        own[WARNING_TAG] = own["mlflow.note.content"] = " ".join(warnings)
     run = RunLog.start(
         store, store.experiment_id(settings.tracking.experiment), name, {**own, **tags}
     )
