@@ -1,5 +1,6 @@
 """What commands show in a terminal."""
 
+import os
 import re
 import sys
 import unicodedata
@@ -13,8 +14,16 @@ def printable(text: str) -> str:
 
 
 def say(*lines: str) -> None:
-    for line in lines:
-        print(printable(line), flush=True)
+    try:
+        for line in lines:
+            print(printable(line), flush=True)
+    except BrokenPipeError:
+        discard_output()
+
+
+def discard_output() -> None:
+    """The reader, such as `head`, has had enough. That is no reason to fail or to stop working."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 def note(*lines: str) -> None:

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import tabfit.tracking  # Turns MLflow's telemetry off before anything imports MLflow.
 from tabfit.errors import TabfitError
-from tabfit.terminal import note
+from tabfit.terminal import discard_output, note
 
 REF = "a model folder, run id, models:/ URI, latest or champion (default: results/model)"
 RUN = "a run id or its start (default: the winner of the last sweep, else the latest run)"
@@ -91,8 +91,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     arguments.settings = settings
     try:
         getattr(import_module(f"tabfit.cli.{arguments.module}"), arguments.command)(arguments)
-    except BrokenPipeError:  # The reader, such as `head`, has had enough.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except BrokenPipeError:
+        discard_output()
     except KeyboardInterrupt:
         note("Interrupted.")
         return 130

@@ -19,7 +19,11 @@ def ui(arguments: Namespace) -> None:
         )
     listening_socket(arguments.host, arguments.port).close()
     newest = store.newest()
-    page = f"/#/experiments/{newest.info.experiment_id}/runs" if newest else ""
+    page = (
+        f"/#/experiments/{newest.info.experiment_id}/runs?workflowType=machine_learning"
+        if newest
+        else ""
+    )
     say(
         f"MLflow's UI is starting at http://{arguments.host}:{arguments.port}{page} "
         "(Ctrl-C stops it)."

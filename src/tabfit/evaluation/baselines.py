@@ -6,6 +6,7 @@ from threadpoolctl import threadpool_limits
 
 from tabfit.evaluation.metrics import Metrics, rmse
 from tabfit.features.dataset import Dataset
+from tabfit.table.splits import TEST
 from tabfit.table.summary import evenly
 from tabfit.table.table import Table
 
@@ -48,7 +49,8 @@ def previous_value_baseline(data: Dataset, table: Table, horizon: int) -> Metric
     """The target `horizon` timestamps earlier, within the lags' groups if there are any."""
     if data.about.split.by != "time" or not len(data.test_rows):
         return {}
-    rows = np.union1d(data.train_rows, data.test_rows)
+    recent = data.about.split.folds - 3  # Enough history, and a fraction of a large table.
+    rows = np.flatnonzero((data.fold == TEST) | (data.fold >= max(0, recent)))
     frame = pd.DataFrame({"group": 0, "time": data.unit[rows], "y": data.y[rows]}, index=rows)
     lags = data.about.features.lags
     for name in lags.groups if lags else ():

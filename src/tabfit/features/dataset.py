@@ -1,5 +1,6 @@
 """The result of the `featurize` stage: arrays to train on, and the recipe that made them."""
 
+import gc
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -18,6 +19,7 @@ from tabfit.table.summary import evenly
 
 SAMPLE_CELLS = 10_000_000
 SAMPLE_ROWS = 200_000
+LARGE_ROWS = 200_000
 ARRAYS = ("x", "y", "weight", "fold", "unit")
 
 
@@ -49,6 +51,13 @@ class Dataset:
     @property
     def test_rows(self) -> np.ndarray:
         return np.flatnonzero(self.fold == TEST)
+
+    def release_memory(self) -> None:
+        """After a training on a large table: drop the pages that it read, and what it left behind."""
+        if len(self.x) >= LARGE_ROWS:
+            if isinstance(mapped := self.x.base, np.memmap):
+                self.x = np.asarray(np.load(str(mapped.filename), mmap_mode="r"))
+            gc.collect()
 
     @classmethod
     def load(cls, folder: Path) -> "Dataset":

@@ -45,6 +45,8 @@ def train_stack(
         return pickle.dumps(train_trials(dataset, trials, Watchers(advance=advance)))
     except TabfitError as error:
         return pickle.dumps([error] * len(trials))
+    finally:
+        dataset.release_memory()
 
 
 class LocalWorkers:

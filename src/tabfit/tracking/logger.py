@@ -38,7 +38,7 @@ class LiveCurves(Logger):
         if time.monotonic() < self._due:
             return
         try:
-            self._run.log(curves=self._curves)
+            self._run.log_curves(self._curves, FLUSH_SECONDS)
             self._curves, self._due = {}, time.monotonic() + FLUSH_SECONDS
         except MlflowException:
             self._due = float("inf")  # A store that is down must not stop the training.

@@ -11,7 +11,7 @@ from functools import cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from mlflow.entities import LoggedModelOutput, Metric, Param, RunTag
+from mlflow.entities import Dataset, DatasetInput, LoggedModelOutput, Metric, Param, RunTag
 from mlflow.exceptions import MlflowException
 
 import tabfit
@@ -29,6 +29,7 @@ class RunLog:
         self.store, self.client = store, store.client
         self.id, self.experiment_id, self.name = run_id, experiment_id, name
         self._logged: set[int] = set()
+        self._curves_logged_at = 0.0
 
     @classmethod
     def start(
@@ -70,16 +71,8 @@ class RunLog:
         metrics: Mapping[str, float] = {},
         params: Mapping[str, object] = {},
         tags: Mapping[str, str] = {},
-        curves: Mapping[str, list[tuple[int, float]]] = {},
     ) -> None:
-        """In one batch. Points of curves that were logged before are skipped."""
         now = int(time.time() * 1000)
-        points = [
-            Metric(name, value, now, step)
-            for name, curve in curves.items()
-            for step, value in curve
-            if step not in self._logged
-        ]
         finals = [
             Metric(name, value, now, 0)
             for name, value in metrics.items()
@@ -87,11 +80,32 @@ class RunLog:
         ]
         self.client.log_batch(
             self.id,
-            points + finals,
+            finals,
             [Param(key, param_text(value)[:PARAM_CHARACTERS]) for key, value in params.items()],
             [RunTag(key, value) for key, value in tags.items()],
         )
-        self._logged.update(point.step for point in points)
+
+    def log_curves(self, curves: Mapping[str, list[tuple[int, float]]], seconds: float) -> None:
+        """The points that are new, spread over the last `seconds`, as the UI plots against time."""
+        steps = sorted({step for curve in curves.values() for step, _ in curve} - self._logged)
+        now, span = time.time(), min(seconds, time.time() - self._curves_logged_at)
+        times = {
+            step: int(1000 * (now - span * (1 - step_number / len(steps))))
+            for step_number, step in enumerate(steps, 1)
+        }
+        points = [
+            Metric(name, value, times[step], step)
+            for name, curve in curves.items()
+            for step, value in curve
+            if step in times
+        ]
+        self.client.log_batch(self.id, points)
+        self._logged.update(steps)
+        self._curves_logged_at = now
+
+    def log_data(self, path: str, digest: str) -> None:
+        dataset = Dataset(Path(path).name, digest, "local", json.dumps({"uri": path}))
+        self.client.log_inputs(self.id, [DatasetInput(dataset)])
 
     def log_files(self, files: Mapping[str, bytes]) -> None:
         with TemporaryDirectory() as folder:

@@ -146,6 +146,9 @@ class StackData(LightningDataModule):
             self._resident = self._device, [torch.cat(parts) for parts in zip(*pieces, strict=True)]
         return self._resident[1]
 
+    def drop_resident_rows(self) -> None:
+        self._resident = None
+
     def padded(self, rows: Sequence[np.ndarray]) -> np.ndarray:
         """One trial's lists of rows as an index for all trials."""
         index = np.full((len(rows), max(map(len, rows))), PADDING, dtype=np.int32)

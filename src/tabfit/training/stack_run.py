@@ -75,6 +75,7 @@ class StackRun:
                 network.to(trainer.strategy.root_device)
             )
             network.cpu()
+            data.drop_resident_rows()
 
     def network(self, trial: int) -> Stack:
         """The members of a trial that predict, as a float32 network of their own."""

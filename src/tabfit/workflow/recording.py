@@ -36,6 +36,7 @@ def start_run(
         store, store.experiment_id(settings.tracking.experiment), name, {**own, **tags}
     )
     run.log(params=settings.flat())
+    run.log_data(settings.data.path, inputs.data_digest)
     return run
 
 
@@ -69,8 +70,8 @@ def record(run: RunLog, outcome: Outcome, predictor: Predictor, folder: Path | N
             {"intercept": intercept, "slopes": slopes}, indent=1, ensure_ascii=False
         )
     run.log_files({name: text.encode() for name, text in texts.items()})
+    run.log_curves(outcome.curves, outcome.metrics["train_seconds"])
     run.log(
         outcome.metrics,
-        curves=outcome.curves,
         tags={REFIT_TAG: "true"} if outcome.refitted else {SCORED_TAG: model_id},
     )

@@ -57,7 +57,9 @@ def _train(run: RunLog, settings: Settings, inputs: Inputs) -> tuple[Trained, Pr
         )
         if isinstance(trained, Diverged):
             raise trained
+        inputs.dataset.release_memory()
         add_costly_baselines(trained.outcome, inputs)
+        inputs.dataset.release_memory()
         if not refitting:
             return trained, trained.predictor
         trained.outcome.refitted = True
