@@ -53,7 +53,7 @@ class Dataset:
         return np.flatnonzero(self.fold == TEST)
 
     def release_memory(self) -> None:
-        """After a training on a large table: drop the pages that it read, and what it left behind."""
+        """After training on a large table, drop the pages that it read and what it left."""
         if len(self.x) >= LARGE_ROWS:
             if isinstance(mapped := self.x.base, np.memmap):
                 self.x = np.asarray(np.load(str(mapped.filename), mmap_mode="r"))
