@@ -115,7 +115,7 @@ def measure(task: Task, suite: str, name: str, seed: int) -> dict[str, Any]:
         "seed": seed,
     }
     result |= {"rmse": np.sqrt(np.mean((predictions - truth) ** 2)), "seconds": seconds}
-    if name in OWN or (name == "catboost" and suite == "random"):
+    if name in OWN or (name, suite, seed) == ("catboost", "random", 0):
         lower, upper = (
             model.predict_interval(test)
             if name in OWN

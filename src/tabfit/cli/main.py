@@ -100,10 +100,16 @@ def main(argv: Sequence[str] | None = None) -> int:
         from_store = type(error).__module__.startswith(("mlflow", "sqlalchemy", "sqlite3"))
         if not (isinstance(error, TabfitError | OSError) or from_store):
             raise
-        first_line = str(error).strip().partition("\n")[0]
-        note(f"Error: {'The run store failed: ' * from_store}{first_line if from_store else error}")
+        note(f"Error: {f'The run store failed: {_root_cause(error)}' if from_store else error}")
         return 1
     return 0
+
+
+def _root_cause(error: BaseException) -> str:
+    """The database's own words, such as "disk is full", rather than its wrappers'."""
+    while isinstance(error.__cause__, Exception) and "sql" in type(error.__cause__).__module__:
+        error = error.__cause__
+    return str(error).strip().partition("\n")[0]
 
 
 def run() -> None:
