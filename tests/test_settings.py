@@ -1,6 +1,9 @@
+import shlex
+from dataclasses import make_dataclass
 from pathlib import Path
 
 import pytest
+from hydra.core.config_store import ConfigStore
 
 from tabfit import TabfitError
 from tabfit.settings.compose import Composer
@@ -85,8 +88,6 @@ def test_lists_and_mappings_of_awkward_names():
 
 
 def test_the_printed_command_gives_the_same_settings():
-    import shlex
-
     settings = compose(
         "data: {target: 'Miete [€]', drop: [a b]}",
         "data.roles={z:category}",
@@ -95,3 +96,10 @@ def test_the_printed_command_gives_the_same_settings():
     )
     command = describe(settings, Composer(Path.cwd()))[1]
     assert compose("", *shlex.split(command)[2:]) == settings
+
+
+def test_the_callers_own_hydra_schema_does_not_interfere(monkeypatch):
+    store = ConfigStore.instance()
+    monkeypatch.setattr(store, "repo", dict(store.repo))
+    store.store("config", make_dataclass("Theirs", [("seed", str, "theirs")]))
+    assert compose("").seed == 0

@@ -75,12 +75,12 @@ class Embedding(nn.Module):
         """The inputs, held to their training range, and [rows, numbers] of places."""
         low, high, mean = self.shared_range
         inputs = inputs.clamp(low, high)
-        numbers = inputs.T[self.columns].contiguous()
+        numbers = inputs.T.index_select(0, self.columns)
         above = torch.searchsorted(self.shared_values, numbers).clamp_(1, 2 * self.knots)
-        ends = torch.cat([above - 1, above], dim=1)
-        first, last = self.shared_values.gather(1, ends).chunk(2, dim=1)
+        ends = (above - 1, above)
+        first, last = (self.shared_values.gather(1, end) for end in ends)
         between = ((numbers - first) / (last - first).clamp_(min=1e-30)).clamp_(0, 1)
-        lower, upper = self.shared_places.gather(1, ends).chunk(2, dim=1)
+        lower, upper = (self.shared_places.gather(1, end) for end in ends)
         places = lower.lerp(upper, between)
         return _softly_clipped(inputs).sub_(mean).mul_(INPUT_GAIN), places.T
 
@@ -96,7 +96,7 @@ def look_up(table: Tensor, slopes: Tensor, places: Tensor) -> Tensor:
         places = places[:1]
     places = places.mT.contiguous()[:, :, None]
     knot = places.long().expand(*table.shape[:3], -1)
-    return table.gather(3, knot).addcmul(slopes.gather(3, knot), places.frac()).flatten(1, 2).mT
+    return table.gather(3, knot).addcmul_(slopes.gather(3, knot), places.frac()).flatten(1, 2).mT
 
 
 def _softly_clipped(inputs: Tensor) -> Tensor:

@@ -58,11 +58,12 @@ class Expansion(nn.Module):
         """All but the level means: [rows, columns] → [rows, width less those]."""
         if self.numeric == x.shape[1]:
             return x
-        codes = x.index_select(1, self.owner)
-        known = (codes + 1).clamp_(max=1).mul_(self.gain)
-        return torch.cat(
-            [x[:, : self.numeric], codes.eq_(self.level).sub_(self.share).mul_(known)], dim=1
-        )
+        # Column by column in memory, where picking columns is a plain copy.
+        columns = x.T.contiguous()
+        codes = columns.index_select(0, self.owner)
+        known = (codes + 1).clamp_(max=1).mul_(self.gain[:, None])
+        one_hot = codes.eq_(self.level[:, None]).sub_(self.share[:, None]).mul_(known)
+        return torch.cat([columns[: self.numeric], one_hot]).T
 
     def slots(self, x: Tensor) -> Tensor:
         """Where each row's level means are: [rows, columns] → [rows, large categories]."""

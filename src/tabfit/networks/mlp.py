@@ -57,11 +57,10 @@ class Mlp(Stack):
             if layer == len(layers):
                 break
             output = self.activation(torch.baddbmm(bias, kept, weight))
-            hidden = (
-                hidden + output
-                if self.settings.residual and output.shape == hidden.shape
-                else output
-            )
+            if self.settings.residual and output.shape == hidden.shape:
+                # In place only when predicting: the backward pass needs `output` as it was.
+                output = output + hidden if output.requires_grad else output.add_(hidden)
+            hidden = output
         if kept.dtype == torch.float32:
             return torch.baddbmm(bias, weight.mT, kept.mT).squeeze(1)
         # A product in bfloat16 would round the prediction itself to two or three digits.

@@ -62,7 +62,8 @@ class Stack(nn.Module):
         """The same rows for every member: [rows, columns] → [members, rows]."""
         inputs, *rest = (part.expand(self.members, -1, -1) for part in self.encode(x))
         if self.expansion.has_means:
-            inputs = torch.cat([inputs, self.expansion.means[:, self.expansion.slots(x)]], dim=2)
+            means = self.expansion.means[:, self.expansion.slots(x).T]
+            inputs = torch.cat([inputs.mT, means], dim=1).mT
         return self.compute(combined, (inputs, *rest))
 
     def named_weights(self) -> Weights:

@@ -26,7 +26,7 @@ from tabfit.table.source import Cells, Source
 from tabfit.table.typist import Typist
 
 # Rows go through the network in pieces of about this many floats, which stay in the cache.
-PIECE_FLOATS = 1_000_000
+PIECE_FLOATS = 1_600_000
 
 
 class Batch(NamedTuple):

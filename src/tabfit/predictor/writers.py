@@ -17,24 +17,22 @@ _HARMLESS = r"^\s*(-+|[-+][$€£]?[\d.,' ]*\d([eE][-+]?\d+)? ?[%€$£]?)\s*$"
 
 
 def write_csv(tables: Iterable[pa.Table], path: Path) -> None:
-    with path.open("wb") as file:
+    with pa.OSFile(str(path), "wb") as file:
         for number, table in enumerate(tables):
             if number == 0:
-                file.write(_csv_rows([pa.array([name]) for name in table.column_names]))
-            file.write(_csv_rows([column.combine_chunks() for column in table.columns]))
+                _write_rows([pa.array([name]) for name in table.column_names], file)
+            _write_rows([column.chunk(0) for column in table.columns], file)
 
 
-def _csv_rows(columns: list[pa.Array]) -> pa.Buffer:
+def _write_rows(columns: list[pa.Array], file: pa.NativeFile) -> None:
     columns = [_as_text(own) if own.type == pa.string() else own for own in columns]
     texts = (own for own in columns if own.type == pa.string())
     # Arrow quotes all text or none.
     needs_quotes = any(holds(own, b",", b'"', b"\n", b"\r") for own in texts)
     options = pyarrow.csv.WriteOptions(
-        include_header=False, batch_size=4096, quoting_style="needed" if needs_quotes else "none"
+        include_header=False, batch_size=2048, quoting_style="needed" if needs_quotes else "none"
     )
-    sink = pa.BufferOutputStream()
-    pyarrow.csv.write_csv(pa.table(columns, names=[""] * len(columns)), sink, options)
-    return sink.getvalue()
+    pyarrow.csv.write_csv(pa.table(columns, names=[""] * len(columns)), file, options)
 
 
 def _as_text(cells: pa.StringArray) -> pa.StringArray:

@@ -1,12 +1,14 @@
 """One resolved configuration from conf/ < the experiment < params.yaml < the command line."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from copy import copy, deepcopy
 from pathlib import Path
 from typing import Any
 
 from hydra._internal.config_loader_impl import ConfigLoaderImpl
 from hydra._internal.utils import create_config_search_path
+from hydra.core.config_store import ConfigStore
 from hydra.errors import HydraException
 from hydra.types import RunMode
 from omegaconf import OmegaConf
@@ -79,7 +81,8 @@ class Composer:
 
     def _load(self, overrides: tuple[str, ...]) -> Values:
         try:
-            config = self.loader.load_configuration("config", list(overrides), RunMode.RUN)
+            with _without_foreign_schemas():
+                config = self.loader.load_configuration("config", list(overrides), RunMode.RUN)
             model = config.hydra.runtime.choices.model
             own = OmegaConf.masked_copy(config, [str(key) for key in config if key != "hydra"])
             tree: Any = OmegaConf.to_container(own, resolve=True)
@@ -96,6 +99,18 @@ class Composer:
                         f"Experiment {experiment!r} sets {key} to {wanted!r}, but {PARAMS} has "
                         f"{self.params[key]!r}. Set it to null in one of them."
                     )
+
+
+@contextmanager
+def _without_foreign_schemas() -> Iterator[None]:
+    """Hydra would merge in whatever the caller's own program has stored under the name `config`."""
+    store = ConfigStore.instance()
+    everything = store.repo
+    store.repo = {name: own for name, own in everything.items() if name.startswith(("hydra", "_"))}
+    try:
+        yield
+    finally:
+        store.repo = everything
 
 
 def assigned(arguments: Iterable[str]) -> Values:

@@ -137,6 +137,7 @@ def _finish_winner(sweep: Sweep, winner: Run) -> None:
         run = RunLog.reopen(store, run_id)
         if run and needs_refit(inputs.prepared):
             outcome.refitted = True
+            outcome.settings.trainer["devices"] = 1  # Several were for the sweep's stacks.
             replace_model(run, refit(inputs.prepared, outcome.settings))
         reporting.add_to_run(outcome, reporting.evaluate(outcome, scored, inputs))
         say(*reporting.summary(outcome, scored, inputs))

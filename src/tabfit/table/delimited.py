@@ -28,7 +28,7 @@ SEPARATORS = "\t;|,"
 # The strictest first: nearly any bytes are valid Windows-1252.
 ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 ONE_COLUMN = "\x1f"
-BLOCK_BYTES = 1 << 23
+BLOCK_BYTES = 1 << 22
 MAX_LINE_CHARACTERS = 16 * MAX_CELL_CHARACTERS
 
 
@@ -142,9 +142,9 @@ def _longest(cells: pa.StringArray) -> int:
 
 def _is_plain(cells: pa.StringArray) -> bool:
     """Arrow is lax about quotes: a stray one would swallow rows, or stay in a padded cell."""
-    if holds(cells, b"\n", b"\r") or _longest(cells) > MAX_CELL_CHARACTERS:
+    if cells.nbytes > MAX_CELL_CHARACTERS and _longest(cells) > MAX_CELL_CHARACTERS:
         return False
-    return not (holds(cells, b'"') and holds(cells, b' "'))
+    return not holds(cells, b"\n", b"\r", b' "')
 
 
 def _find_separator(lines: list[str], expected: Expected) -> str:

@@ -23,7 +23,7 @@ _NUMBER = re.compile(
 )
 _OTHER_MARK = {".": ",", ",": "."}
 _INFINITE = re.compile(r"[-+]?(inf|infinity|∞)")
-_COMMON_BLANKS = pa.array(["", "NA", "N/A", "?", "null", "NULL", "#N/A"])
+_COMMON_BLANKS = pa.array(["NA", "N/A", "?", "null", "NULL", "#N/A"])
 
 
 def _digits_pattern(mark: str) -> re.Pattern[str]:
@@ -77,11 +77,16 @@ def plain_numbers(cells: pa.StringArray, decimal: str) -> np.ndarray | None:
         return None
     if decimal == ",":
         cells = pc.replace_substring(cells, ",", ".")
-    # A cast that fails is slow, so blanks go first.
-    if (blank := pc.is_in(cells, _COMMON_BLANKS)).true_count:
-        cells = pc.if_else(blank, None, cells)
+    if (empty := pc.equal(pc.binary_length(cells), 0)).true_count:
+        cells = pc.if_else(empty, None, cells)
+    if (values := _cast(cells)) is None and (blank := pc.is_in(cells, _COMMON_BLANKS)).true_count:
+        return _cast(pc.if_else(blank, None, cells))
+    return values
+
+
+def _cast(cells: pa.StringArray) -> np.ndarray | None:
     with suppress(pa.ArrowInvalid):
-        cells[:20].cast(pa.float64())
+        cells[:200].cast(pa.float64())  # Failing on a whole column is slow.
         return cells.cast(pa.float64()).to_numpy(zero_copy_only=False)
     return None
 

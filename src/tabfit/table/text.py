@@ -84,4 +84,5 @@ def holds(cells: pa.StringArray, *texts: bytes) -> bool:
     """Whether any cell may hold one of the texts: a scan, far quicker than a kernel."""
     buffer = cells.buffers()[2]
     data = b"" if buffer is None else buffer.to_pybytes()
-    return any(text in data for text in texts)
+    # Looking for one byte is quickest, and rules most texts out.
+    return any(text[-1] in data and text in data for text in texts)

@@ -124,14 +124,8 @@ class StackData(LightningDataModule):
             torch.from_numpy(own.take(rows, axis=0)).to(self._device) for own in arrays
         )
         inputs, *rest = self.network.encode(x)
-        return [
-            y,
-            weight,
-            fold,
-            self.network.expansion.slots(x),
-            inputs.to(self.network.dtype),
-            *rest,
-        ]
+        encoded = (part.contiguous() for part in (inputs.to(self.network.dtype), *rest))
+        return [y, weight, fold, self.network.expansion.slots(x), *encoded]
 
     def _resident_rows(self) -> list[Tensor] | None:
         """A table that is small enough is encoded once, and stays on the device."""
