@@ -27,3 +27,9 @@ def test_a_kill_between_the_two_renames_loses_nothing():
     assert (finished(Path("model")) / "weights").read_text() == "first"
     write("second")
     assert [own.name for own in Path().iterdir()] == ["model"]
+
+
+def test_a_dead_process_leaves_no_draft_for_long():
+    Path(".model.999999999.draft").mkdir()
+    write("first")
+    assert [own.name for own in Path().iterdir()] == ["model"]

@@ -3,6 +3,7 @@ import gzip
 import lzma
 import unicodedata
 import zipfile
+from pathlib import Path
 
 import pandas as pd
 import pytest
@@ -220,3 +221,11 @@ def test_settings_for_what_cannot_be_seen():
     text = "a;b\n" + "".join(f"{n},5;1\n-200,0;2\n" for n in range(20))
     assert "data.missing=[-200]" in read(text).notes[0]
     assert columns(read(text, "data.missing=[-200]"))["a"][:2] == [0.5, None]
+
+
+def test_too_many_rows_are_refused_before_they_are_read():
+    with Path("table.csv").open("wb") as file:
+        file.write("é,b\n".encode() + b"1,2\n" * 50_000)
+        file.truncate(2**31)  # Sparse, so it takes no room.
+    with pytest.raises(TabfitError, match="200,000,000 rows"):
+        read(None)

@@ -1,5 +1,6 @@
 """Writing files so that a crash never leaves a part that passes for the whole."""
 
+import glob
 import os
 import shutil
 from collections.abc import Iterator
@@ -11,6 +12,7 @@ from pathlib import Path
 def replacing(target: Path) -> Iterator[Path]:
     """Yield a path to write a file or folder at. It becomes `target` only on success."""
     target.parent.mkdir(parents=True, exist_ok=True)
+    _remove_abandoned_drafts(target)
     draft = target.with_name(f".{target.name}.{os.getpid()}.draft")
     try:
         yield draft
@@ -27,6 +29,16 @@ def replacing(target: Path) -> Iterator[Path]:
 def finished(folder: Path) -> Path:
     """The last whole version of a folder that is written with `replacing`."""
     return _previous(folder) if not folder.exists() and _previous(folder).exists() else folder
+
+
+def _remove_abandoned_drafts(target: Path) -> None:
+    """Those of a process that was killed outright; they can be as large as the table."""
+    for draft in target.parent.glob(f".{glob.escape(target.name)}.*.draft"):
+        import psutil
+
+        pid = draft.name.split(".")[-2]
+        if pid.isdecimal() and not psutil.pid_exists(int(pid)):
+            _remove(draft)
 
 
 def _previous(target: Path) -> Path:

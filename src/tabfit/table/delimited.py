@@ -66,6 +66,7 @@ class DelimitedFile(Sheet):
         self._open_bytes = open_bytes
         self._open_text = open_text(open_bytes, reading.encoding, name)
         lines = list(islice(self._lines(), HEAD_ROWS))
+        self.longest_line = max(map(len, lines), default=1)
         declared = re.match(r'"?sep=(.)', lines[0]) if lines else None
         self._declares_separator = bool(declared)
         self.separator = reading.separator or (

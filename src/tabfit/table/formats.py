@@ -63,7 +63,9 @@ def open_file(
             return Records(
                 name, partial(_json_lines, open_text(open_bytes, reading.encoding, name), name)
             )
-        return DelimitedFile(name, open_bytes, reading, expected)
+        source = DelimitedFile(name, open_bytes, reading, expected)
+        source.least_rows = path.stat().st_size // (2 * source.longest_line)
+        return source
 
 
 @contextmanager
@@ -138,6 +140,7 @@ class ParquetFile(Source):
         super().__init__(str(path))
         self._path = path
         schema = pyarrow.parquet.read_schema(path)
+        self.least_rows = pyarrow.parquet.read_metadata(path).num_rows
         self._stored = [name for name in schema.names if not name.startswith("__index_level_")]
         self.columns = _checked_names(self._stored, self.name)
 

@@ -20,6 +20,8 @@ class Source:
     name: str
     columns: list[str]
     separator: str | None = None
+    least_rows = 0
+    """As far as can be told without reading them, so that too many are refused at once."""
     declared_categories: frozenset[str] = frozenset()
 
     def __init__(self, name: str) -> None:

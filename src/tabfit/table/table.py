@@ -51,6 +51,7 @@ def read_table(
     source: Source, data: DataSettings, helpers: Collection[str] = (), file: Path | None = None
 ) -> Table:
     """Type every row, a batch at a time, into the Parquet `file` or into memory."""
+    check_limit("rows", source.least_rows, MAX_ROWS, source.name)
     schema = decide_roles(source, data, helpers)
     columns = schema.with_role("feature", "target", "weight", "helper")
     typist = Typist(source, schema, data, columns)
