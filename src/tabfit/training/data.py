@@ -16,8 +16,8 @@ from tabfit.training.level_means import level_means
 from tabfit.training.plan import plan_length, plan_members
 from tabfit.training.row_stream import PADDING, RowStream
 
-# In floats, for a processor. A GPU takes GPU_FACTOR times as many.
-BLOCK_FLOATS, RESIDENT_FLOATS, GPU_FACTOR = 4_000_000, 80_000_000, 16
+# For a processor. A GPU takes GPU_FACTOR times as much.
+BLOCK_FLOATS, RESIDENT_BYTES, GPU_FACTOR = 4_000_000, 600_000_000, 8
 
 
 class Block(NamedTuple):
@@ -65,7 +65,7 @@ class StackData(LightningDataModule):
 
     def attach(self, network: Stack) -> None:
         self.network = network
-        self._resident: tuple[torch.device, list[Tensor]] | None = None
+        self.drop_resident_rows()
         if network.expansion.has_means:
             self._means = level_means(self.dataset, self.y, network.expansion, self.members)
             network.expansion.means[:] = self._means[:, -1].repeat(self.trial_count, 1)
@@ -110,38 +110,46 @@ class StackData(LightningDataModule):
             parts = self._load(flat.cpu().numpy())
         y, weight, fold, slots, inputs, *rest = (part.unflatten(0, index.shape) for part in parts)
         if self.network.expansion.has_means:
-            self._means = self._means.to(self._device)
-            member = torch.arange(len(self.seeds), device=self._device)[:, None, None] % len(
-                self.members
-            )
-            means = self._means[member, fold[..., None].long() if for_training else -1, slots]
+            means = self._level_means(slots, fold[..., None].long() if for_training else -1)
             inputs = torch.cat([inputs, means.to(inputs.dtype)], dim=-1)
         return Block((inputs, *rest), y, weight * is_real)
 
-    def _load(self, rows: np.ndarray) -> list[Tensor]:
-        arrays = (self.y, self.weight, self.dataset.fold, self.dataset.x)
-        y, weight, fold, x = (
-            torch.from_numpy(own.take(rows, axis=0)).to(self._device) for own in arrays
-        )
-        inputs, *rest = self.network.encode(x)
-        encoded = (part.contiguous() for part in (inputs.to(self.network.dtype), *rest))
-        return [y, weight, fold, self.network.expansion.slots(x), *encoded]
+    def _level_means(self, slots: Tensor, left_out_fold: Tensor | int) -> Tensor:
+        self._means = self._means.to(self._device)
+        member = torch.arange(len(self.members), device=self._device).repeat(self.trial_count)
+        return self._means[member[:, None, None], left_out_fold, slots]
 
-    def _resident_rows(self) -> list[Tensor] | None:
+    def _load(self, rows: np.ndarray) -> list[Tensor]:
+        """Encoded in pieces that stay in the cache."""
+        size = max(64, BLOCK_FLOATS * self._room // 16 // self.network.expansion.width)
+        whole: list[Tensor] = []
+        for start in range(0, len(rows), size):
+            parts = self._encode(rows[start : start + size])
+            whole = whole or [part.new_empty(len(rows), *part.shape[1:]) for part in parts]
+            for own, part in zip(whole, parts, strict=True):
+                own[start : start + size] = part
+        return whole
+
+    def _encode(self, rows: np.ndarray) -> list[Tensor]:
+        arrays = (own.take(rows, axis=0) for own in (self.y, self.weight, self.dataset.fold))
+        y, weight, fold = (torch.from_numpy(own).to(self._device) for own in arrays)
+        x = torch.from_numpy(self.dataset.x.take(rows, axis=0)).to(self._device)
+        inputs, *rest = self.network.encode(x)
+        slots = self.network.expansion.slots(x)
+        return [y, weight, fold, slots, inputs.to(self.network.dtype), *rest]
+
+    def _resident_rows(self) -> list[Tensor]:
         """A table that is small enough is encoded once, and stays on the device."""
-        count, width = len(self.y), self.network.expansion.width
-        if self.is_newton or count * width > RESIDENT_FLOATS * self._room:
-            return None
-        if self._resident is None or self._resident[0] != self._device:
-            size = max(1, BLOCK_FLOATS // 8 // width)
-            pieces = [
-                self._load(np.arange(at, min(at + size, count))) for at in range(0, count, size)
-            ]
-            self._resident = self._device, [torch.cat(parts) for parts in zip(*pieces, strict=True)]
-        return self._resident[1]
+        if self._resident_on != self._device and not self.is_newton:
+            count, row = len(self.y), self._encode(self.train_rows[0][:1])
+            fits = count * sum(part.nbytes for part in row) <= RESIDENT_BYTES * self._room
+            self._resident = self._load(np.arange(count)) if fits else []
+            self._resident_on = self._device
+        return self._resident
 
     def drop_resident_rows(self) -> None:
-        self._resident = None
+        self._resident: list[Tensor] = []
+        self._resident_on: torch.device | None = None
 
     def padded(self, rows: Sequence[np.ndarray]) -> np.ndarray:
         """One trial's lists of rows as an index for all trials."""

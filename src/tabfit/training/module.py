@@ -24,6 +24,8 @@ TRAIN_CHECK_ROWS, VAL_CHECK_ROWS = 400, 2000
 # Weights from the first step must have a loss this much lower to be preferred to the last.
 EARLY_HANDICAP = 0.1
 DIVERGED = 1000
+# torch sums more than this on several threads, and the result would depend on their number.
+SERIAL_ROWS = 32_000
 
 
 class StackModule(LightningModule):
@@ -55,7 +57,7 @@ class StackModule(LightningModule):
         most = max(VAL_CHECK_ROWS, len(data.val_rows[0]) // 50)
         self.val_index = data.padded([evenly(own, most) for own in data.val_rows])
         self._checked = 0
-        y = torch.from_numpy(data.y[data.train_rows[-1]])
+        y = torch.from_numpy(data.y[evenly(data.train_rows[-1], SERIAL_ROWS)])
         self._loss_of_zero = loss.value(torch.zeros_like(y), y).mean().item() + 1e-6
         self.loss_of_mean = loss.value(y.mean().expand_as(y), y).mean().item() + 1e-6
 

@@ -61,28 +61,41 @@ class Length:
 
 def plan_length(data: Dataset, model: Model, member_rows: int) -> Length:
     """`member_rows` is the most that any member trains on."""
-    rows, is_forecast = data.about.split.train_rows, data.about.split.by == "time"
-    largest = 256 if is_forecast and rows < 200_000 else 512
     if model.optimizer == "newton":
         batch_size = min(member_rows, NEWTON_ROWS)
         epochs = checks = 1 if model.loss == "mse" else REWEIGHTING_ROUNDS
     else:
-        suited = int(np.clip(96 * (rows / 600) ** 0.5, 32, largest)) // 16 * 16
-        batch_size = min(
-            member_rows, member_rows if model.batch_size == "full" else model.batch_size or suited
-        )
+        wanted = member_rows if model.batch_size == "full" else model.batch_size
+        batch_size = min(member_rows, wanted or _suited_batch(data.about.split))
         epochs, checks = model.epochs or 0, model.checks
     epoch_steps = math.ceil(member_rows / batch_size)
 
     if epochs:
         marks = np.ceil(np.linspace(0, epochs, checks + 1)[1:]) * epoch_steps
     else:
-        # Steps are cheap on a small table, and a precise target repays many of them.
-        cheap = 0 if is_forecast else min(420, rows, 2.2e6 / (rows * data.x.shape[1]))
-        passes = min(4 * rows / largest, 1600 * (rows / 200_000) ** 0.6)
-        steps = model.effort * max(100, 150 * (rows / 600) ** 0.28, cheap, passes)
         # A noisy target is learnt at once, so the first checks come early.
-        marks = np.ceil(steps * np.array([0.25, 0.5, *range(1, checks + 1)]) / checks)
+        turns = np.array([0.25, 0.5, *range(1, checks + 1)])
+        marks = np.ceil(model.effort * _suited_steps(data) * turns / checks)
     check_steps = tuple(np.unique(marks).astype(int).tolist())
     shuffle = model.shuffle and model.optimizer != "newton" and batch_size < member_rows
     return Length(batch_size, check_steps[-1], epoch_steps, shuffle, check_steps)
+
+
+def _largest_batch(split: Split) -> int:
+    if split.train_rows >= 400_000:
+        return 1024
+    return 256 if split.by == "time" and split.train_rows < 200_000 else 512
+
+
+def _suited_batch(split: Split) -> int:
+    return int(np.clip(96 * (split.train_rows / 600) ** 0.5, 32, _largest_batch(split))) // 16 * 16
+
+
+def _suited_steps(data: Dataset) -> float:
+    split = data.about.split
+    rows, batch = split.train_rows, _largest_batch(split)
+    # Steps are cheap on a small table, and a precise target repays many of them.
+    cheap = 0 if split.by == "time" else min(420, rows, 2.2e6 / (rows * data.x.shape[1]))
+    # Four passes over the rows, until there are so many that fewer will do.
+    passes = min(4 * rows / batch, 1600 * (rows / 200_000) ** 0.6 * min(1, 512 / batch))
+    return max(100, 150 * (rows / 600) ** 0.28, cheap, passes)

@@ -21,8 +21,8 @@ PASSED_ON = ("max_time", "profiler", "deterministic", "benchmark", "detect_anoma
 OWN = ("accelerator", "devices", "precision", "checkpoint_seconds")
 # Multiply-adds in a whole training from which a GPU repays its start.
 GPU_WORK = 2e10
-# Multiply-adds in one step below which threads cost more than they save.
-THREAD_WORK = 1e8
+# Multiply-adds in one step that it takes to keep a further thread busy.
+THREAD_WORK = 2e7
 
 
 def check_trainer_settings(settings: Mapping[str, Any]) -> None:
