@@ -14,8 +14,8 @@ from tabfit.features.dataset import featurize
 from tabfit.settings.compose import Composer
 from tabfit.table.formats import Frame, open_file
 from tabfit.table.prepared import prepare
+from tabfit.table.reading import read_table
 from tabfit.table.summary import as_records
-from tabfit.table.table import read_table
 
 ROOT = Path(__file__).parents[1]
 COMPOSER = Composer(None)

@@ -1,3 +1,4 @@
+import socket
 from pathlib import Path
 
 import pytest
@@ -30,6 +31,6 @@ def test_a_kill_between_the_two_renames_loses_nothing():
 
 
 def test_a_dead_process_leaves_no_draft_for_long():
-    Path(".model.999999999.draft").mkdir()
+    Path(f".model.{socket.gethostname()}-999999999.draft").mkdir()
     write("first")
     assert [own.name for own in Path().iterdir()] == ["model"]

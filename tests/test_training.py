@@ -2,7 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from helpers import COMPOSER, QUICK, ROOT, dataset, houses, settings
+from helpers import QUICK, dataset, houses, settings
 from sklearn.linear_model import QuantileRegressor, Ridge
 
 from tabfit import Regressor, TabfitError
@@ -70,50 +70,18 @@ def test_the_mlp_takes_quantile_loss_and_weights():
     assert np.mean((weighted - y)[frame["zone"] == "NA"]) == pytest.approx(0, abs=40)
 
 
-@pytest.mark.parametrize(
-    "option",
-    [
-        *(
-            "seed=1",
-            "model.lr=0.05",
-            "model.weight_decay=2",
-            "model.noise_decay=20",
-            "model.dropout=0.2",
-        ),
-        *("model.loss=absolute", "model.loss=huber", "model.optimizer=sgd", "model.optimizer=adam"),
-        *(
-            "model.optimizer=adamw",
-            "model.layers=[8]",
-            "model.activation=tanh",
-            "model.residual=false",
-        ),
-        *(
-            "model.init=uniform",
-            "model.bias_init=normal",
-            "model.batch_size=8",
-            "model.shuffle=false",
-        ),
-        *(
-            "model.schedule=cosine",
-            "model.warmup=0.5",
-            "model.epochs=2",
-            "model.channels=0",
-            "model.knots=8",
-        ),
-        *(
-            "model.repeats=2",
-            "model.averaging=0",
-            "model.scale_target=false",
-            "trainer.precision=bf16",
-        ),
-        *(
-            "features.log_target=true",
-            "features.one_hot_levels=2",
-            "split.folds=3",
-            "model.blend=true",
-        ),
-    ],
-)
+OPTIONS = """
+    seed=1 model.lr=0.05 model.weight_decay=2 model.noise_decay=20 model.dropout=0.2
+    model.loss=absolute model.loss=huber model.optimizer=sgd model.optimizer=adam
+    model.optimizer=adamw model.layers=[8] model.activation=tanh model.residual=false
+    model.init=uniform model.bias_init=normal model.batch_size=8 model.shuffle=false
+    model.schedule=cosine model.warmup=0.5 model.epochs=2 model.channels=0 model.knots=8
+    model.repeats=2 model.averaging=0 model.scale_target=false trainer.precision=bf16
+    features.log_target=true features.one_hot_levels=2 split.folds=3 model.blend=true
+"""
+
+
+@pytest.mark.parametrize("option", OPTIONS.split())
 def test_each_option_has_an_effect(option):
     base = [*QUICK, "model.blend=false", "trainer.precision=32"]
     changed = predictions(*base, option)
@@ -264,54 +232,3 @@ def test_a_gpu_agrees_with_the_processor(model):
         for own in ("cpu", "cuda")
     )
     assert on_gpu == pytest.approx(on_cpu, rel=0.01)
-
-
-def tutorial(name, *overrides, frame=None):
-    chosen = COMPOSER.compose([f"experiment={name}", *overrides])
-    frame = (
-        pd.read_csv(ROOT / chosen.data.path, sep=None, engine="python") if frame is None else frame
-    )
-    from tabfit.features.dataset import featurize
-    from tabfit.table.formats import Frame
-    from tabfit.table.prepared import prepare
-
-    (trained,) = train_trials(featurize(prepare(Frame(frame), chosen), chosen), [chosen])
-    slopes, intercept = trained.predictor.coefficients() or ({}, None)
-    return (*slopes.values(), intercept), trained.outcome.metrics
-
-
-def test_the_line_and_sine_tutorials():
-    line, metrics = tutorial("line")
-    assert line == pytest.approx((0.1, 0.3), abs=0.006)
-    assert metrics["train_mse"] == pytest.approx(0.0009, abs=0.0001)
-    x = np.linspace(-3, 3, 100)
-    assert tutorial("sine", frame=pd.DataFrame({"x": x, "y": np.sin(x)}))[0] == pytest.approx(
-        (0.2199, -0.1748), abs=1e-4
-    )
-    assert tutorial("sine", "model=mlp")[1]["train_mse"] < 0.1
-
-
-@pytest.mark.parametrize(
-    ("name", "rate", "slope"),
-    [("birth_life", 0.001, lambda error: 2 * error), ("birth_life_l1", 0.01, np.sign)],
-)
-def test_the_birth_life_tutorials_match_sgd_by_hand(name, rate, slope):
-    w = b = 0.0
-    for x, y in (
-        pd.read_csv(ROOT / "data/birth_life.tsv", sep="\t").to_numpy()[:, 1:].tolist() * 100
-    ):
-        step = rate * slope(w * x + b - y)
-        w, b = w - step * x, b - step
-    assert tutorial(name)[0] == pytest.approx((w, b), abs=0.05)
-
-
-def test_the_default_linear_model_is_least_squares_on_birth_life():
-    assert tutorial("birth_life", "model.optimizer=newton")[0] == pytest.approx(
-        (-5.109, 84.710), abs=1e-3
-    )
-
-
-@pytest.mark.parametrize("name", ["temps_sigmoid", "temps_relu"])
-def test_the_temperature_tutorials_beat_least_squares(name):
-    _, metrics = tutorial(name, frame=pd.read_csv(ROOT / "data/seattle.csv")[:365])
-    assert metrics["train_mse"] < 0.8 * metrics["baseline_linear_train_rmse"] ** 2

@@ -16,6 +16,7 @@ from tabfit.settings.compose import Composer, assigned
 from tabfit.settings.schema import Settings, flatten
 from tabfit.table.formats import Frame
 from tabfit.table.prepared import Prepared, prepare
+from tabfit.table.text import unused_name
 from tabfit.training.fit import fit
 
 
@@ -89,19 +90,14 @@ class Regressor(RegressorMixin, BaseEstimator):
     def _overrides(self) -> dict[str, Any]:
         if isinstance(self.overrides, Mapping):
             return dict(flatten(self.overrides))
-        return assigned(
-            [self.overrides] if isinstance(self.overrides, str) else self.overrides or ()
-        )
+        arguments = [self.overrides] if isinstance(self.overrides, str) else self.overrides
+        return assigned(arguments or ())
 
 
 def _was_sampled_at_random(prepared: Prepared, settings: Settings) -> bool:
     """Dated rows in shuffled order come from a random split, and then the folds should match it."""
-    if (
-        prepared.split.by != "time"
-        or settings.split.by != "auto"
-        or settings.split.column
-        or settings.features.lags
-    ):
+    asks_for_order = settings.split.by != "auto" or settings.split.column or settings.features.lags
+    if prepared.split.by != "time" or asks_for_order:
         return False
     steps = np.diff(prepared.unit[prepared.fold >= 0])
     return bool(min((steps < 0).mean(), (steps > 0).mean()) > 0.35)
@@ -116,8 +112,7 @@ def _add_column(frame: pd.DataFrame, values: Any, default_name: str) -> str:
         raise TabfitError(
             f"X has {len(frame)} rows, but the {default_name} has shape {column.shape}."
         )
-    name = column.columns[0] if isinstance(column.columns[0], str) else default_name
-    while name in frame.columns:
-        name += "'"
+    (own,) = column.columns
+    name = unused_name(own if isinstance(own, str) else default_name, frame.columns)
     frame.insert(frame.shape[1], name, column.iloc[:, 0].array)
     return name

@@ -1,11 +1,12 @@
 """Writing files so that a crash never leaves a part that passes for the whole."""
 
 import glob
-import os
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+
+from tabfit.processes import has_ended, own_identity
 
 
 @contextmanager
@@ -13,7 +14,7 @@ def replacing(target: Path) -> Iterator[Path]:
     """Yield a path to write a file or folder at. It becomes `target` only on success."""
     target.parent.mkdir(parents=True, exist_ok=True)
     _remove_abandoned_drafts(target)
-    draft = target.with_name(f".{target.name}.{os.getpid()}.draft")
+    draft = target.with_name(f".{target.name}.{own_identity()}.draft")
     try:
         yield draft
         if draft.is_dir() and target.exists():
@@ -34,10 +35,7 @@ def finished(folder: Path) -> Path:
 def _remove_abandoned_drafts(target: Path) -> None:
     """Those of a process that was killed outright; they can be as large as the table."""
     for draft in target.parent.glob(f".{glob.escape(target.name)}.*.draft"):
-        import psutil
-
-        pid = draft.name.split(".")[-2]
-        if pid.isdecimal() and not psutil.pid_exists(int(pid)):
+        if has_ended(draft.stem.removeprefix(f".{target.name}.")):
             _remove(draft)
 
 

@@ -51,9 +51,8 @@ def featurize() -> None:
     from tabfit.table.prepared import Prepared
 
     with replacing(project.FEATURES) as draft:
-        origins = dataset.featurize(
-            Prepared.load(project.TABLE), _settings(), draft
-        ).about.features.origins
+        about = dataset.featurize(Prepared.load(project.TABLE), _settings(), draft).about
+    origins = about.features.origins
     say(f"Made {len(origins):,} features from {len(set(origins)):,} columns.")
 
 
@@ -81,9 +80,8 @@ def evaluate() -> None:
     scored = load_predictor(project.TRAINING)
     files = reporting.evaluate(outcome, scored, inputs)
     summary = "\n".join([*reporting.summary(outcome, scored, inputs), NEXT_STEPS])
-    reporting.write_results(
-        files | {"summary.txt": f"{printable(summary)}\n".encode()}, project.RESULTS
-    )
+    summary_file = {"summary.txt": f"{printable(summary)}\n".encode()}
+    reporting.write_results(files | summary_file, project.RESULTS)
     reporting.add_to_run(outcome, files)
     say(summary)
 
@@ -95,9 +93,8 @@ def _resolved() -> dict[str, Any]:
 def _settings() -> "Settings":
     from tabfit.settings.schema import Settings
 
-    return Settings.model_validate(
-        {key: own for key, own in _resolved().items() if key in Settings.model_fields}
-    )
+    resolved = _resolved()
+    return Settings.model_validate({key: resolved[key] for key in Settings.model_fields})
 
 
 def _inputs() -> "Inputs":
@@ -105,6 +102,5 @@ def _inputs() -> "Inputs":
     from tabfit.table.prepared import Prepared
     from tabfit.workflow.inputs import Inputs
 
-    return Inputs(
-        Prepared.load(project.TABLE), Dataset.load(project.FEATURES), _resolved()["digests"]["data"]
-    )
+    data_digest = _resolved()["digests"]["data"]
+    return Inputs(Prepared.load(project.TABLE), Dataset.load(project.FEATURES), data_digest)

@@ -13,9 +13,11 @@ from tabfit.settings.project import data_file, project_folder
 from tabfit.settings.schema import Settings
 from tabfit.table.formats import open_file
 from tabfit.table.prepared import helper_columns
+from tabfit.table.reading import read_table
+from tabfit.table.sampling import evenly
 from tabfit.table.splits import make_split
-from tabfit.table.summary import Summary, cell_text, evenly, summarise
-from tabfit.table.table import Table, read_table
+from tabfit.table.summary import Summary, cell_text, summarise
+from tabfit.table.table import Table
 from tabfit.terminal import aligned, say
 
 STATISTICS = ("min", "median", "max", "mean", "std", "levels", "commonest")
@@ -26,9 +28,8 @@ def inspect(arguments: Namespace) -> None:
     settings = _settings(arguments)
     with TemporaryDirectory() as folder:
         source = open_file(arguments.file, settings.data)
-        table = read_table(
-            source, settings.data, helper_columns(source, settings), Path(folder, "rows.parquet")
-        )
+        helpers = helper_columns(source, settings)
+        table = read_table(source, settings.data, helpers, Path(folder, "rows.parquet"))
         summary = summarise(table)
         if settings.data.target:
             summary.notes += _training_notes(table, settings)
@@ -67,23 +68,14 @@ def _text(summary: Summary) -> str:
     ]
     columns = [["column", "role", "why", "missing", *statistics]]
     for own in summary.columns:
-        columns.append(
-            [
-                own.name,
-                own.role,
-                own.reason,
-                shown(own.missing),
-                *(shown(own.statistics.get(name)) for name in statistics),
-            ]
-        )
+        figures = (own.missing, *map(own.statistics.get, statistics))
+        columns.append([own.name, own.role, own.reason, *map(shown, figures)])
     parts = [
         f"{counted(summary.rows, 'row')} × {counted(len(summary.columns), 'column')}",
         aligned(columns),
     ]
     if summary.head:
         names = list(summary.head[0])[:SHOWN_COLUMNS]
-        parts.append(
-            "First rows, as read:\n"
-            + aligned([names, *([shown(row[name]) for name in names] for row in summary.head)])
-        )
+        rows = ([shown(row[name]) for name in names] for row in summary.head)
+        parts.append(f"First rows, as read:\n{aligned([names, *rows])}")
     return "\n\n".join([*parts, "\n".join(summary.notes)]).strip()

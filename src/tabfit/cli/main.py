@@ -71,10 +71,8 @@ def build_parser() -> argparse.ArgumentParser:
 
     serve = command("serve", "serve", "Answer MLflow's scoring protocol.")
     serve.add_argument("--model", metavar="REF", help=REF)
-    for server, port in (
-        (serve, 5001),
-        (command("ui", "ui", "Open MLflow's UI on the project's runs."), 5000),
-    ):
+    ui = command("ui", "ui", "Open MLflow's UI on the project's runs.")
+    for server, port in ((serve, 5001), (ui, 5000)):
         server.add_argument("--host", default="127.0.0.1")
         server.add_argument("--port", type=int, default=port)
 

@@ -7,7 +7,8 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from tabfit.errors import TabfitError, suggestion
-from tabfit.predictor.export import Export, next_steps
+from tabfit.predictor.export import Export
+from tabfit.predictor.forecast import next_steps
 from tabfit.settings.schema import ReadingSettings, validated
 from tabfit.terminal import note
 from tabfit.tracking.references import load

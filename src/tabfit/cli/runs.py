@@ -8,9 +8,9 @@ from tabfit.settings.naming import changed_settings
 from tabfit.settings.params import read_params, write_params
 from tabfit.settings.project import PARAMS, SHIPPED, project_folder
 from tabfit.terminal import note, say
-from tabfit.tracking import registry
-from tabfit.tracking.ranking import WARNING_TAG, comparable_groups, ranking_text
-from tabfit.tracking.runs import FINISHED_WITH_MODEL, REFIT_TAG
+from tabfit.tracking import registry, tags
+from tabfit.tracking.ranking import comparable_groups, ranking_text
+from tabfit.tracking.runs import FINISHED_WITH_MODEL
 from tabfit.tracking.store import Store
 
 
@@ -31,13 +31,9 @@ def promote(arguments: Namespace) -> None:
         f"{run.info.run_name} (run {run.info.run_id}) is now {uri}.",
         "Use it with --model champion.",
     )
-    if warning := run.data.tags.get(WARNING_TAG):
+    if warning := run.data.tags.get(tags.WARNING):
         note(f"Warning: {warning}")
-    if (
-        run.data.tags["tabfit.split"].startswith("Split by time")
-        and "test_rmse" in run.data.metrics
-        and REFIT_TAG not in run.data.tags
-    ):
+    if run.data.tags.get(tags.REFITTED) == "false":
         note(
             f"It has not seen the newest rows. `tabfit adopt {run.info.run_id[:8]}` and "
             "`dvc repro` refit it."

@@ -8,7 +8,8 @@ from argparse import Namespace
 from tabfit.cli.ports import listening_socket
 from tabfit.errors import TabfitError
 from tabfit.terminal import say
-from tabfit.tracking.store import ARTIFACTS, Store
+from tabfit.tracking.database import ARTIFACTS
+from tabfit.tracking.store import Store
 
 
 def ui(arguments: Namespace) -> None:
@@ -18,16 +19,10 @@ def ui(arguments: Namespace) -> None:
             "MLFLOW_TRACKING_URI names a server, which has its own UI. Open that address."
         )
     listening_socket(arguments.host, arguments.port).close()
-    newest = store.newest()
-    page = (
-        f"/#/experiments/{newest.info.experiment_id}/runs?workflowType=machine_learning"
-        if newest
-        else ""
-    )
-    say(
-        f"MLflow's UI is starting at http://{arguments.host}:{arguments.port}{page} "
-        "(Ctrl-C stops it)."
-    )
+    address = f"http://{arguments.host}:{arguments.port}"
+    if newest := store.newest():
+        address += f"/#/experiments/{newest.info.experiment_id}/runs?workflowType=machine_learning"
+    say(f"MLflow's UI is starting at {address} (Ctrl-C stops it).")
     command = [
         *(sys.executable, "-m", "mlflow", "server", "--backend-store-uri", store.uri),
         *("--artifacts-destination", (store.folder / ARTIFACTS).as_uri()),

@@ -4,28 +4,17 @@ import numpy as np
 import pandas as pd
 from threadpoolctl import threadpool_limits
 
-from tabfit.evaluation.metrics import Metrics, rmse
+from tabfit.evaluation.metrics import rmse
+from tabfit.evaluation.outcome import Metrics
 from tabfit.features.dataset import Dataset
+from tabfit.table.sampling import evenly
 from tabfit.table.splits import TEST
-from tabfit.table.summary import evenly
 from tabfit.table.table import Table
 
 BOOSTING_CELLS = 4_000_000
 BOOSTING_LEVELS = 250
 # With fewer rows its threads gain nothing, and on a busy machine they cost a great deal.
 THREADED_ROWS = 50_000
-LABELS = {
-    "mean": "the mean",
-    "previous": "the previous value",
-    "linear": "the linear model",
-    "boosting": "gradient boosting",
-}
-
-
-def baseline_errors(metrics: Metrics, part: str) -> dict[str, float]:
-    """The RMSE of each baseline that was scored on this part of the rows, by label."""
-    keys = {label: f"baseline_{name}_{part}_rmse" for name, label in LABELS.items()}
-    return {label: metrics[key] for label, key in keys.items() if key in metrics}
 
 
 def mean_baseline(data: Dataset, val_rows: np.ndarray) -> Metrics:
@@ -58,10 +47,8 @@ def previous_value_baseline(data: Dataset, table: Table, horizon: int) -> Metric
         keys = column.levels[name].texts() if name in column.levels else column.values[name]
         frame["group"] = frame.groupby(["group", keys[rows]], dropna=False).ngroup()
     earlier = frame.groupby(["group", "time"])["y"].mean().groupby("group").shift(horizon)
-    previous = frame.loc[data.test_rows].join(earlier.rename("previous"), on=["group", "time"])[
-        "previous"
-    ]
-    predictions = previous.fillna(data.y[data.train_rows].mean()).to_numpy()
+    test = frame.loc[data.test_rows].join(earlier.rename("previous"), on=["group", "time"])
+    predictions = test["previous"].fillna(data.y[data.train_rows].mean()).to_numpy()
     return {"baseline_previous_test_rmse": rmse(data, data.test_rows, predictions)}
 
 

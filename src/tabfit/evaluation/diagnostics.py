@@ -8,10 +8,12 @@ import pandas as pd
 
 from tabfit.evaluation.metrics import predict_rows
 from tabfit.features.dataset import Dataset
+from tabfit.features.history import lag_values
 from tabfit.predictor.explain import origin_masks
 from tabfit.predictor.predictor import Predictor
 from tabfit.table.rows import Levels, Rows
-from tabfit.table.summary import Cell, as_records, cell_text, evenly
+from tabfit.table.sampling import evenly
+from tabfit.table.summary import Cell, as_records, cell_text
 from tabfit.table.table import Table
 
 EXAMINED_ROWS = 20_000
@@ -65,11 +67,10 @@ class Diagnostics:
         other = random.permutation(other)
         x, donors, y = self.x[own], self.x[other], self.y[own]
         usual = _root_mean_square(self.errors[own])
-        rises = {
-            origin: _root_mean_square(self.predictor.outputs(np.where(mask, donors, x))[0] - y)
-            - usual
-            for origin, mask in masks.items()
-        }
+        rises = {}
+        for origin, mask in masks.items():
+            (predictions,) = self.predictor.outputs(np.where(mask, donors, x))
+            rises[origin] = _root_mean_square(predictions - y) - usual
         return dict(sorted(rises.items(), key=lambda item: -item[1]))
 
     def dependence(self, column: str) -> Dependence | None:
@@ -78,9 +79,8 @@ class Diagnostics:
         vocabulary = next((own for own in features.vocabularies if own.column == column), None)
         values: list[float] | list[str]
         if vocabulary:
-            values = list(
-                map(self.predictor.schema.column(column).shown, vocabulary.keys[:DEPENDENCE_LEVELS])
-            )
+            shown = self.predictor.schema.column(column).shown
+            values = [shown(key) for key in vocabulary.keys[:DEPENDENCE_LEVELS]]
             grid = self.rows.take(np.zeros(len(values), dtype=int))
             grid.levels[column] = Levels(np.arange(len(values)), vocabulary.keys)
         elif column in features.columns and not np.isnan(self.rows.values[column]).all():
@@ -90,7 +90,7 @@ class Diagnostics:
             grid.values[column] = points
         else:
             return None
-        settings = features.transform(grid, self.predictor.history(grid))
+        settings = features.transform(grid, lag_values(self.predictor.history(grid), grid))
         x = self.x[evenly(np.arange(len(self.x)), DEPENDENCE_ROWS)]
         varied = np.where(origin_masks(self.predictor)[column], settings[:, None], x)
         predictions = self.predictor.outputs(varied.reshape(-1, x.shape[1]))[0]
@@ -100,11 +100,8 @@ class Diagnostics:
         schema = self.predictor.schema
         worst = np.argsort(-np.abs(self.errors))[:count]
         dated = [name for moment in schema.moments for name in moment.parts.values()]
-        names = [
-            name
-            for name in dict.fromkeys([schema.target, *dated, *columns])
-            if name in schema.names
-        ]
+        wanted = dict.fromkeys([schema.target, *dated, *columns])
+        names = [name for name in wanted if name in schema.names]
         records = as_records(self.rows.take(worst), [schema.column(name) for name in names])
         predictions = self.outputs[0, worst].tolist()
         return [
@@ -123,19 +120,16 @@ class Diagnostics:
             if len(means) > 1:
                 label = means["square"].idxmax()
                 rmse, bias = np.sqrt(means["square"][label]), means["error"][label]
-                segments.append(
-                    Segment(name, label or "(missing)", groups.size()[label], rmse, bias)
-                )
+                rows = groups.size()[label]
+                segments.append(Segment(name, label or "(missing)", rows, rmse, bias))
         return sorted(segments, key=lambda segment: -segment.rmse)[:count]
 
     def _segment_labels(self, name: str) -> np.ndarray | None:
         if name in self.rows.levels:
             levels, column = self.rows.levels[name], self.predictor.schema.column(name)
             return Levels(levels.codes, list(map(column.shown, levels.keys))).texts()
-        if (
-            name not in self.predictor.features.columns
-            or np.isnan(values := self.rows.values[name]).all()
-        ):
+        values = self.rows.values.get(name, np.empty(0))
+        if name not in self.predictor.features.columns or np.isnan(values).all():
             return None
         edges = np.unique(np.nanquantile(values, [0.2, 0.4, 0.6, 0.8], method="lower"))
         bins = np.where(np.isnan(values), -1, np.searchsorted(edges, values))

@@ -2,11 +2,10 @@
 
 import numpy as np
 
+from tabfit.evaluation.outcome import Metrics
 from tabfit.features.dataset import Dataset
 from tabfit.predictor.predictor import Predictor
-from tabfit.table.summary import evenly
-
-Metrics = dict[str, float]
+from tabfit.table.sampling import evenly
 
 TRAIN_ROWS = 100_000
 TEST_BLOCKS = 20

@@ -11,10 +11,11 @@ from tabfit.evaluation.diagnostics import Dependence, Diagnostics
 from tabfit.evaluation.outcome import Outcome
 from tabfit.table.dates import as_datetimes
 from tabfit.table.rows import Rows
-from tabfit.table.summary import evenly
+from tabfit.table.sampling import evenly
 
 MOST_POINTS = 2000
 FORECAST_POINTS = 240
+LOSSES = {"train_loss": ("training", BLUE), "val_loss": ("validation", ORANGE)}
 
 
 def _dots(axes: Axes, x: np.ndarray, y: np.ndarray, **look: object) -> None:
@@ -33,31 +34,19 @@ def loss_curves(outcome: Outcome) -> Figure:
     model = outcome.settings.model
     figure, (axes,) = panels(height=2.8)
     losses: list[float] = []
-    for name, label, color in (
-        ("train_loss", "training", BLUE),
-        ("val_loss", "validation", ORANGE),
-    ):
+    for name, (label, color) in LOSSES.items():
         if points := outcome.curves.get(name):
             steps, values = zip(*points, strict=True)
-            axes.plot(
-                steps,
-                values,
-                marker="o" * (len(steps) < 30),
-                markersize=4,
-                color=color,
-                label=label,
-            )
+            marker = "o" if len(steps) < 30 else ""
+            axes.plot(steps, values, marker=marker, markersize=4, color=color, label=label)
             losses += values
     if losses and max(losses) > 30 * min(losses) > 0:
         axes.set_yscale("log")
         axes.yaxis.set_major_formatter(FuncFormatter(tick_text))
         axes.yaxis.set_minor_formatter(NullFormatter())
-    if outcome.metrics["best_step"] < outcome.metrics["steps"]:
-        kept = (
-            outcome.metrics["best_step"]
-            / outcome.metrics["steps"]
-            * (model.epochs or outcome.metrics["steps"])
-        )
+    best, last = outcome.metrics["best_step"], outcome.metrics["steps"]
+    if best < last:
+        kept = best / last * (model.epochs or last)
         axes.axvline(kept, color=GREY, linewidth=1, linestyle="--", label="weights kept")
     axes.set(title="Loss", xlabel="epoch" if model.epochs else "step", ylabel=model.loss)
     axes.legend(loc="lower right", bbox_to_anchor=(1, 0.98), ncols=3)
@@ -65,9 +54,7 @@ def loss_curves(outcome: Outcome) -> Figure:
 
 
 def coefficient_curves(outcome: Outcome) -> Figure | None:
-    curves = {
-        name: own for name, own in outcome.curves.items() if name not in ("train_loss", "val_loss")
-    }
+    curves = {name: own for name, own in outcome.curves.items() if name not in LOSSES}
     if not curves or len(curves["intercept"]) < 2:
         return None
     figure, all_axes = panels(len(curves), across=2, height=2.6)
@@ -127,9 +114,8 @@ def residuals(found: Diagnostics) -> Figure:
     scatter.axhline(0, color=GREY, linewidth=1)
     scatter.set(title="Residuals", xlabel="predicted", ylabel="actual − predicted")
     low, high = np.quantile(-found.errors, [0.002, 0.998])
-    counts, edges = np.histogram(
-        -found.errors, 40, (low - 1e-9 * (1 + abs(low)), high + 1e-9 * (1 + abs(high)))
-    )
+    span = (low - 1e-9 * (1 + abs(low)), high + 1e-9 * (1 + abs(high)))  # Never empty.
+    counts, edges = np.histogram(-found.errors, 40, span)
     histogram.stairs(counts, edges, fill=True, color=BLUE, alpha=0.8)
     histogram.set(title="Their distribution", xlabel="actual − predicted", ylabel="rows")
     return figure

@@ -15,7 +15,9 @@ from tabfit.evaluation.outcome import Outcome
 from tabfit.features.dataset import Dataset
 from tabfit.predictor.predictor import Predictor
 from tabfit.table.prepared import Prepared
-from tabfit.table.summary import cell_text, evenly, summarise
+from tabfit.table.sampling import evenly
+from tabfit.table.splits import UNUSED
+from tabfit.table.summary import cell_text, summarise
 
 MOST_COLUMNS, MOST_COEFFICIENTS, MOST_OVER_TIME = 100, 40, 6
 
@@ -26,12 +28,8 @@ class Report:
     def __init__(
         self, outcome: Outcome, predictor: Predictor, prepared: Prepared, data: Dataset
     ) -> None:
-        self._outcome, self._predictor, self._prepared, self._data = (
-            outcome,
-            predictor,
-            prepared,
-            data,
-        )
+        self._outcome, self._predictor = outcome, predictor
+        self._prepared, self._data = prepared, data
         self._found = Diagnostics.of(predictor, data, prepared.table)
         self._importance = self._found.importance()
         with style():
@@ -41,10 +39,8 @@ class Report:
         found, features, split = self._found, self._predictor.features, self._prepared.split
         moments = [moment.name for moment in self._predictor.schema.moments]
         if moments:
-            yield (
-                "columns_over_time",
-                self._over_time(split.column if split.column in moments else moments[0]),
-            )
+            moment = split.column if split.column in moments else moments[0]
+            yield "columns_over_time", self._over_time(moment)
         yield "loss", plots.loss_curves(self._outcome)
         yield "coefficients", plots.coefficient_curves(self._outcome)
         if split.column and split.column in moments and split.test_rows:
@@ -63,7 +59,7 @@ class Report:
         parts = {name for own in schema.moments for name in own.parts.values()}
         numbers = set(self._predictor.features.columns) - parts
         names = [schema.target, *(name for name in self._importance if name in numbers)]
-        rows = table.take(evenly(np.flatnonzero(self._data.fold >= -1), plots.MOST_POINTS))
+        rows = table.take(evenly(np.flatnonzero(self._data.fold != UNUSED), plots.MOST_POINTS))
         is_split_by_it = self._prepared.split.column == moment and self._found.part == "test"
         test_from = self._found.rows.values[moment].min() if is_split_by_it else None
         return plots.columns_over_time(rows, moment, names[:MOST_OVER_TIME], test_from)

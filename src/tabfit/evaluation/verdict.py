@@ -1,7 +1,6 @@
 """The result in words, for the terminal and the report."""
 
-from tabfit.evaluation.baselines import baseline_errors
-from tabfit.evaluation.outcome import Outcome
+from tabfit.evaluation.outcome import Outcome, baseline_errors, errors_text
 from tabfit.table.summary import cell_text
 
 PARTS = {"test": "Test", "val": "Validation", "train": "Training"}
@@ -61,11 +60,6 @@ def coverage(outcome: Outcome) -> str | None:
 
 
 def summary_lines(outcome: Outcome) -> list[str]:
-    baselines = ", ".join(f"{label} {cell_text(error)}" for label, error in rivals(outcome).items())
-    lines = [
-        headline(outcome),
-        f"Baselines' RMSE: {baselines}.",
-        comparison(outcome),
-        coverage(outcome),
-    ]
+    baselines = f"Baselines' RMSE: {errors_text(rivals(outcome))}."
+    lines = [headline(outcome), baselines, comparison(outcome), coverage(outcome)]
     return [line for line in (*lines, outcome.refitted and REFITTED) if line]

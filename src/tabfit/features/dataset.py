@@ -7,15 +7,17 @@ from pathlib import Path
 import numpy as np
 
 from tabfit.errors import listing
-from tabfit.features.features import Features, fit_features
-from tabfit.features.lags import History, plan_lags
+from tabfit.features.features import Features
+from tabfit.features.fitting import fit_features
+from tabfit.features.history import fit_history, lag_values
+from tabfit.features.lags import plan_lags
 from tabfit.features.leaks import find_leak, leak_warning
 from tabfit.features.profile import Profile
 from tabfit.settings.schema import Record, Settings
 from tabfit.table.prepared import Prepared
+from tabfit.table.sampling import evenly
 from tabfit.table.schema import Schema
 from tabfit.table.splits import TEST, Split
-from tabfit.table.summary import evenly
 
 SAMPLE_CELLS = 10_000_000
 SAMPLE_ROWS = 200_000
@@ -28,7 +30,6 @@ class Description(Record):
     split: Split
     features: Features
     profiles: dict[str, Profile]
-    leak: list[str]
     warnings: list[str]
 
 
@@ -57,7 +58,7 @@ class Dataset:
         if len(self.x) >= LARGE_ROWS:
             if isinstance(mapped := self.x.base, np.memmap):
                 self.x = np.asarray(np.load(str(mapped.filename), mmap_mode="r"))
-            gc.collect()
+            gc.collect(1)  # The oldest generation is the libraries' own, and slow to search.
 
     @classmethod
     def load(cls, folder: Path) -> "Dataset":
@@ -71,27 +72,18 @@ def featurize(prepared: Prepared, settings: Settings, folder: Path | None = None
     table, schema = prepared.table, prepared.table.schema
     training = np.flatnonzero(prepared.fold >= 0)
     sample = table.take(evenly(training, min(SAMPLE_ROWS, SAMPLE_CELLS // len(schema.columns))))
-    history = None
-    if lags := plan_lags(settings.features, schema, prepared.split):
-        known = table.columns(*lags.inputs)
-        lags.learn_step(known.take(training))
-        history = History(lags, known, stored=False)
-        earlier = known.take(np.flatnonzero(prepared.fold != TEST))
-        lags.tail = History(lags, earlier, stored=False).tail()
-    features = fit_features(
-        sample, schema, settings.features, lags, history, prepared.split.by == "time"
-    )
+    lags = plan_lags(settings.features, schema, prepared.split)
+    history = fit_history(lags, table.columns(*lags.inputs), prepared.fold) if lags else None
+    lagged, is_forecast = lag_values(history, sample), prepared.split.by == "time"
+    features = fit_features(sample, schema, settings.features, lags, lagged, is_forecast)
     leak = find_leak(sample, schema)
     about = Description(
         table_schema=schema,
         split=prepared.split,
         features=features,
         profiles={name: Profile.fit(sample.values[name]) for name in features.columns},
-        leak=leak,
-        warnings=[leak_warning(leak, settings)] if leak else [],
+        warnings=([leak_warning(leak, settings)] if leak else []) + _lag_warnings(features),
     )
-
-    about.warnings += _lag_warnings(features)
 
     weight = schema.name_of("weight")
     y = table.columns(schema.target).values[schema.target]
@@ -102,7 +94,7 @@ def featurize(prepared: Prepared, settings: Settings, folder: Path | None = None
         "fold": prepared.fold,
         "unit": prepared.unit,
     }
-    batches = (features.transform(rows, history) for rows in table.batches())
+    batches = (features.transform(rows, lag_values(history, rows)) for rows in table.batches())
     if folder is None:
         return Dataset(about, np.concatenate(list(batches)), **arrays)
 
@@ -122,7 +114,6 @@ def featurize(prepared: Prepared, settings: Settings, folder: Path | None = None
 
 def _lag_warnings(features: Features) -> list[str]:
     used = {own.name for own in features.inputs}
-    unused = [
-        lag.name for lag in (features.lags.lags if features.lags else ()) if lag.name not in used
-    ]
+    lags = features.lags.lags if features.lags else []
+    unused = [lag.name for lag in lags if lag.name not in used]
     return [f"The training rows have too little history for {listing(unused)}."] if unused else []

@@ -8,8 +8,8 @@ import pandas as pd
 from tabfit.errors import listing
 from tabfit.settings.schema import Settings
 from tabfit.table.rows import Rows
+from tabfit.table.sampling import evenly
 from tabfit.table.schema import Schema
-from tabfit.table.summary import evenly
 
 UNEXPLAINED = 1e-4
 MOST_COLUMNS = 4

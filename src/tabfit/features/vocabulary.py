@@ -19,7 +19,6 @@ class Vocabulary(Record):
     """Most frequent first; a key's position is its code."""
     shares: list[float]
     """Of the training rows, for the levels that get a one-hot column."""
-
     labels: list[str]
     """Those levels as they were written."""
 

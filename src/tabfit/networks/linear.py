@@ -8,6 +8,7 @@ from tabfit.features.features import Features
 from tabfit.features.scaling import Target
 from tabfit.networks.stack import Encoded, Generators, Rule, Stack, Weights, draw
 from tabfit.settings.schema import LinearSettings
+from tabfit.table.text import unused_name
 
 
 class Linear(Stack):
@@ -34,15 +35,7 @@ class Linear(Stack):
         )
         slopes = np.array(self.weights["weight"][member, :, 0].tolist()) * target.spread / spread
         intercept = self.weights["bias"][member].item() * target.spread + target.center
-        return dict(
-            zip(_unique(front.names), slopes.tolist(), strict=True)
-        ), intercept - slopes @ center
-
-
-def _unique(names: list[str]) -> list[str]:
-    taken: dict[str, None] = {}
-    for name in names:
-        while name in taken:
-            name += "'"
-        taken[name] = None
-    return list(taken)
+        named: dict[str, float] = {}
+        for name, slope in zip(front.names, slopes.tolist(), strict=True):
+            named[unused_name(name, named)] = slope
+        return named, intercept - slopes @ center

@@ -113,12 +113,10 @@ class CurvedMlp(Mlp):
         return self.embedding.encode(self.expansion(x))
 
     def combine(self, weights: Weights) -> Weights:
-        combined = super().combine(
-            {name: own for name, own in weights.items() if name[-1].isdigit()}
-        )
-        gated = combined.pop("weight_0") * weights["gate"].index_select(1, self.gate_of).to(
-            self.dtype
-        )
+        layers = {name: own for name, own in weights.items() if name.startswith(("weight", "bias"))}
+        combined = super().combine(layers)
+        gates = weights["gate"].index_select(1, self.gate_of)
+        gated = combined.pop("weight_0") * gates.to(self.dtype)
         width = self.expansion.width
         combined["direct"], combined["curved"] = gated.split([width, self.sizes[0] - width], dim=1)
         table = self.embedding.table(weights["hats"], weights["sharpness"], self.dtype)
@@ -127,6 +125,5 @@ class CurvedMlp(Mlp):
     def _first_layer(self, combined: Weights, encoded: Encoded) -> Tensor:
         inputs, places = encoded
         curves = look_up(combined["table"], combined["slopes"], places).to(self.dtype)
-        return torch.baddbmm(combined["bias_0"], inputs, combined["direct"]).baddbmm_(
-            curves, combined["curved"]
-        )
+        direct = torch.baddbmm(combined["bias_0"], inputs, combined["direct"])
+        return direct.baddbmm_(curves, combined["curved"])

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
+from tabfit.errors import counted
 from tabfit.features.features import Features
 from tabfit.networks.expansion import Expansion
 from tabfit.settings.schema import Init
@@ -81,9 +82,8 @@ class Stack(nn.Module):
         return self.expansion.width
 
     def summary(self) -> str:
-        lines = [
-            f"{type(self).__name__}: {self.members} member(s), {self.expansion.width} features"
-        ]
+        members, width = counted(self.members, "member"), counted(self.expansion.width, "feature")
+        lines = [f"{type(self).__name__}: {members}, {width}"]
         for name, weight in self.named_weights().items():
             shape = " × ".join(map(str, weight.shape[1:]))
             lines.append(f"  {name:<12}{shape:>16}{weight[0].numel():>12,}")

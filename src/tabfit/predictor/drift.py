@@ -32,21 +32,17 @@ class Drift:
         stride = len(rows) // 5000 | 1
         for name, profile in self._profiles.items():
             values = rows.values[name]
-            self._outside[name] += int(
-                np.count_nonzero((values < profile.low) | (values > profile.high))
-            )
+            self._outside[name] += int(((values < profile.low) | (values > profile.high)).sum())
             self._counts[name] = self._counts[name] + profile.counts(values[::stride])
         for at, own in enumerate(self._vocabularies, start=-len(self._vocabularies)):
             codes, levels, name = batch.x[:, at].astype(int), rows.levels[own.column], own.column
             if (unseen := codes == UNKNOWN).any():
                 self._unseen[name] += int(unseen.sum())
-                self._examples.setdefault(
-                    name, [levels.keys[code] for code in np.unique(levels.codes[unseen])[:3]]
-                )
-            bins = np.where(unseen, len(own.shares), np.minimum(codes, len(own.shares)))
-            self._counts[name] = self._counts[name] + np.bincount(
-                bins, minlength=len(own.shares) + 1
-            )
+                examples = [levels.keys[code] for code in np.unique(levels.codes[unseen])[:3]]
+                self._examples.setdefault(name, examples)
+            others = len(own.shares)
+            bins = np.where(unseen, others, np.minimum(codes, others))
+            self._counts[name] = self._counts[name] + np.bincount(bins, minlength=others + 1)
 
     def notes(self) -> list[str]:
         notes = [
@@ -75,8 +71,5 @@ class Drift:
             then, now = np.array(shares) + 0.005, counts / counts.sum() + 0.005
             by_chance = 2 * len(shares) / counts.sum()
             shifts[name] = float(((now - then) * np.log(now / then)).sum()) - by_chance
-        return [
-            name
-            for name in sorted(shifts, key=lambda name: -shifts[name])
-            if shifts[name] > LARGE_SHIFT
-        ]
+        drifted = [name for name, shift in shifts.items() if shift > LARGE_SHIFT]
+        return sorted(drifted, key=lambda name: -shifts[name])

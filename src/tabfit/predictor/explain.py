@@ -18,9 +18,8 @@ def origin_masks(predictor: Predictor) -> dict[str, np.ndarray]:
 def typical_row(predictor: Predictor) -> np.ndarray:
     """Every number at its median, and every category at the average of its levels."""
     features = predictor.features
-    return np.append(features.typical_inputs(), [UNKNOWN] * len(features.vocabularies)).astype(
-        np.float32
-    )
+    codes = np.full(len(features.vocabularies), UNKNOWN, dtype=np.float32)
+    return np.append(features.typical_inputs(), codes)
 
 
 def explain(predictor: Predictor, x: np.ndarray) -> tuple[float, dict[str, np.ndarray]]:

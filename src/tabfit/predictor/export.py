@@ -1,27 +1,20 @@
 """Predicting a whole source into a file, a batch at a time."""
 
-from collections import deque
-from collections.abc import Callable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Iterator
 from pathlib import Path
-from typing import TypeVar
 
 import numpy as np
 import pyarrow as pa
-import torch
 
-from tabfit.errors import TabfitError, counted, listing
+from tabfit.errors import TabfitError, counted
 from tabfit.files import replacing
 from tabfit.predictor.drift import Drift
 from tabfit.predictor.explain import explain
+from tabfit.predictor.parallel import in_parallel
 from tabfit.predictor.predictor import Batch, Predictor
 from tabfit.predictor.writers import write_csv, write_parquet
-from tabfit.table.dates import date_text
 from tabfit.table.summary import cell_text
-from tabfit.table.text import find_name
-
-Item = TypeVar("Item")
-MOST_THREADS = 8
+from tabfit.table.text import find_name, unused_name
 
 
 class Export:
@@ -37,7 +30,7 @@ class Export:
             raise TabfitError(f"The output must be a .csv or a .parquet file, not {path.name}.")
         is_parquet = suffix in (".parquet", ".pq")
         with replacing(path) as draft:
-            tables = (self._table(*own, is_parquet) for own in _in_parallel(self._compute, batches))
+            tables = (self._table(*own, is_parquet) for own in in_parallel(self._compute, batches))
             (write_parquet if is_parquet else write_csv)(tables, draft)
             if not self._rows:
                 raise TabfitError("The input has no rows to predict.")
@@ -56,9 +49,8 @@ class Export:
 
     def _compute(self, batch: Batch) -> tuple[Batch, dict[str, np.ndarray]]:
         predictor = self._predictor
-        added = dict(
-            zip(predictor.output_names, predictor.outputs(batch.x, self._level), strict=True)
-        )
+        outputs = predictor.outputs(batch.x, self._level)
+        added = dict(zip(predictor.output_names, outputs, strict=True))
         if self._explained:
             base, contributions = explain(predictor, batch.x)
             added["contribution (typical row)"] = np.full(len(batch.rows), base)
@@ -73,14 +65,11 @@ class Export:
         self._score(batch.rows.values.get(predictor.schema.target), outputs)
         cells = dict(batch.cells)
         for column in predictor.required if typed else ():
-            if (
-                column.kind == "number"
-                and column.form == "plain"
-                and (name := find_name(column.name, list(cells)))
-            ):
+            name = find_name(column.name, list(cells))
+            if name and column.kind == "number" and column.form == "plain":
                 cells[name] = pa.array(batch.rows.values[column.name], from_pandas=True)
         taken = {*cells, *added}
-        names = [_free(name, taken) if name in added else name for name in cells]
+        names = [unused_name(name, taken, "_input") if name in added else name for name in cells]
         return pa.table([*cells.values(), *added.values()], names=[*names, *added])
 
     def _score(self, y: np.ndarray | None, outputs: np.ndarray) -> None:
@@ -89,45 +78,3 @@ class Export:
             errors = np.abs(outputs[0] - y)
             covered = np.count_nonzero((outputs[1] <= y) & (y <= outputs[2])) if self._level else 0
             self._scored += np.array([len(y), np.square(errors).sum(), errors.sum(), covered])
-
-
-def next_steps(predictor: Predictor) -> Iterator[Batch]:
-    """The rows that follow a model's stored history."""
-    lags = predictor.features.lags
-    if not lags:
-        raise TabfitError("Give a FILE to predict. Only a model with lags forecasts without one.")
-    rows = lags.next_rows()
-    features = predictor.features
-    needed = [*features.columns, *(own.column for own in features.vocabularies)]
-    needed += [calendar.moment for calendar in features.calendars]
-    if absent := [name for name in needed if name != lags.moment and name not in rows.levels]:
-        raise TabfitError(
-            f"Give a FILE with the next rows: this model also needs {listing(absent)}."
-        )
-    cells = {lags.moment: pa.array(list(map(date_text, rows.values[lags.moment])))}
-    for name, own in rows.levels.items():
-        cells[name] = pa.array(map(predictor.schema.column(name).shown, own.texts()), pa.string())
-        if name in features.columns:
-            rows.values[name] = np.array([float(key or "nan") for key in own.texts()])
-    yield predictor.batch(cells, rows, predictor.history(rows))
-
-
-def _free(name: str, taken: set[str]) -> str:
-    while name in taken:
-        name += "_input"
-    return name
-
-
-def _in_parallel(work: Callable[[Batch], Item], batches: Iterator[Batch]) -> Iterator[Item]:
-    """In order, a batch a core: that scales better than torch's threads within each small layer."""
-    cores = min(MOST_THREADS, threads := torch.get_num_threads())
-    pending: deque[Future[Item]] = deque()
-    try:
-        with ThreadPoolExecutor(cores, initializer=torch.set_num_threads, initargs=(1,)) as pool:
-            for batch in batches:
-                pending.append(pool.submit(work, batch))
-                if len(pending) > cores:
-                    yield pending.popleft().result()
-            yield from (future.result() for future in pending)
-    finally:
-        torch.set_num_threads(threads)

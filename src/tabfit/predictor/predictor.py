@@ -12,10 +12,11 @@ import pandas as pd
 import torch
 
 from tabfit.errors import TabfitError, counted
-from tabfit.features.lags import History
+from tabfit.features.history import History, lag_values
 from tabfit.networks.linear import Linear
 from tabfit.networks.stack import Stack, Weights
 from tabfit.predictor.intervals import LOG_LIMIT, spread_inputs
+from tabfit.predictor.parallel import in_parallel
 from tabfit.predictor.recipe import Part, PartName, Recipe
 from tabfit.settings.schema import LinearSettings, MlpSettings, ReadingSettings
 from tabfit.table.formats import Frame, open_file
@@ -76,11 +77,9 @@ class Predictor:
 
     def coefficients(self) -> tuple[dict[str, float], float] | None:
         """A linear model's slopes and intercept, in the data's own units."""
-        return (
-            self.network.coefficients(self.recipe.target)
-            if isinstance(self.network, Linear)
-            else None
-        )
+        if not isinstance(self.network, Linear):
+            return None
+        return self.network.coefficients(self.recipe.target)
 
     @property
     def output_names(self) -> list[str]:
@@ -139,8 +138,9 @@ class Predictor:
             yield self.batch(cells, rows, history)
 
     def batch(self, cells: Cells, rows: Rows, history: History | None) -> Batch:
-        gaps = int(np.isnan(history.values(rows)).any(axis=0).sum()) if history else 0
-        return Batch(cells, rows, self.features.transform(rows, history), gaps)
+        lagged = lag_values(history, rows)
+        gaps = int(np.isnan(lagged).any(axis=0).sum())
+        return Batch(cells, rows, self.features.transform(rows, lagged), gaps)
 
     def history(self, rows: Rows) -> History | None:
         return History(self.features.lags, rows, stored=True) if self.features.lags else None
@@ -179,19 +179,21 @@ class Predictor:
     def _collect(self, X: Any, level: float | None) -> np.ndarray:
         reading = ReadingSettings()
         source = self.open(Path(X), reading) if isinstance(X, str | PathLike) else self._frame(X)
-        parts = []
-        for batch in self.batches(source, reading):
-            if batch.without_history:
-                warnings.warn(missing_history(batch.without_history), stacklevel=3)
-            parts.append(self.outputs(batch.x, level))
+
+        def answer(batch: Batch) -> tuple[np.ndarray, int]:
+            return self.outputs(batch.x, level), batch.without_history
+
+        answers = list(in_parallel(answer, self.batches(source, reading)))
+        parts = [outputs for outputs, _ in answers]
+        if without_history := sum(count for _, count in answers):
+            warnings.warn(missing_history(without_history), stacklevel=3)
         for note in source.notes.values():
             warnings.warn(note, stacklevel=3)
         return np.concatenate(parts, axis=1) if parts else np.empty((3 if level else 1, 0))
 
     def _frame(self, X: Any) -> Source:
-        if isinstance(X, pd.Series) or (
-            isinstance(X, Mapping) and all(map(pd.api.types.is_scalar, X.values()))
-        ):
+        is_one_dict = isinstance(X, Mapping) and all(map(pd.api.types.is_scalar, X.values()))
+        if is_one_dict or isinstance(X, pd.Series):
             X = [dict(X)]
         frame = X if isinstance(X, pd.DataFrame) else pd.DataFrame(X)
         if isinstance(frame.columns, pd.RangeIndex) and not isinstance(X, pd.DataFrame):

@@ -53,8 +53,5 @@ class Recipe(Record):
     def floored(self, values: np.ndarray) -> np.ndarray:
         """A bounded model of a target that was never negative predicts nothing negative."""
         lowest = self.target.decode(np.array(self.target_range[0]))
-        return (
-            np.maximum(values, 0)
-            if self.is_bounded and lowest >= -1e-6 * self.target.spread
-            else values
-        )
+        was_never_negative = lowest >= -1e-6 * self.target.spread
+        return np.maximum(values, 0) if self.is_bounded and was_never_negative else values

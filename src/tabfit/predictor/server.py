@@ -75,10 +75,9 @@ def _answer(predictor: Predictor, body: bytes, is_csv: bool) -> Response:
         without_history += batch.without_history
     if not rows:
         raise TabfitError(f"{NAME} has no rows.")
-    warnings = [
-        *source.notes.values(),
-        *([missing_history(without_history)] if without_history else []),
-    ]
+    warnings = list(source.notes.values())
+    if without_history:
+        warnings.append(missing_history(without_history))
     return JSONResponse({"predictions": rows} | ({"warnings": warnings} if warnings else {}))
 
 

@@ -13,14 +13,8 @@ STAGE_SOURCES = {
     "prepare": ["table", "stages.py"],
     "featurize": ["features"],
     "train": [
-        *(
-            "networks",
-            "predictor",
-            "training",
-            "tracking",
-            "evaluation/metrics.py",
-            "evaluation/baselines.py",
-        ),
+        *("networks", "predictor", "training", "tracking"),
+        *(f"evaluation/{name}.py" for name in ("baselines", "metrics", "outcome")),
         *(f"workflow/{name}.py" for name in ("inputs", "recording", "training", "trials")),
     ],
     "evaluate": ["evaluation", "workflow/reporting.py"],

@@ -11,6 +11,7 @@ from tabfit.settings.compose import Composer
 from tabfit.settings.schema import Settings
 
 NAME_CHARACTERS = 120
+NAMED_KEYS = re.compile(r"seed|(model|features|split)\.(?!name)")
 
 
 def changed_settings(settings: Settings, composer: Composer) -> dict[str, Any]:
@@ -24,29 +25,16 @@ def changed_settings(settings: Settings, composer: Composer) -> dict[str, Any]:
 def describe(settings: Settings, composer: Composer) -> tuple[str, str]:
     """The name and the command."""
     changes = changed_settings(settings, composer.without_params())
-    command = shlex.join(
-        [
-            "tabfit",
-            "train",
-            *(argument(key, own) for key, own in changes.items() if key != "experiment" or own),
-        ]
-    )
-    shown = {
-        key: own
-        for key, own in changes.items()
-        if re.match(r"seed|(model|features|split)\.(?!name)", key)
-    }
+    given = (argument(key, own) for key, own in changes.items() if key != "experiment" or own)
+    shown = {key: own for key, own in changes.items() if NAMED_KEYS.match(key)}
     subject = settings.experiment or f"{settings.data.target} in {Path(settings.data.path).name}"
-    return f"{settings.model.name} · {subject} {short_form(shown)}".strip()[
-        :NAME_CHARACTERS
-    ], command
+    name = f"{settings.model.name} · {subject} {short_form(shown)}".strip()
+    return name[:NAME_CHARACTERS], shlex.join(["tabfit", "train", *given])
 
 
 def short_form(values: Mapping[str, Any]) -> str:
     def pair(key: str, value: Any) -> str:
-        name = (
-            "model" if key == "model.name" else key.removeprefix("model.").removeprefix("features.")
-        )
+        name = "model" if key == "model.name" else re.sub(r"^(model|features)\.", "", key)
         return f"{name}={value:.3g}" if isinstance(value, float) else f"{name}={_spelt(value)}"
 
     return " ".join(pair(key, value) for key, value in values.items())
@@ -57,8 +45,6 @@ def argument(key: str, value: Any) -> str:
 
 
 def _spelt(value: Any) -> str:
-    return (
-        value
-        if isinstance(value, str)
-        else json.dumps(value, ensure_ascii=False, separators=(",", ":"))
-    )
+    if isinstance(value, str):
+        return value
+    return json.dumps(value, ensure_ascii=False, separators=(",", ":"))

@@ -72,9 +72,8 @@ class DaskWorkers:
                 yield future, future.result()
             except (KilledWorker, ImportError, CancelledError) as error:
                 raise TabfitError(
-                    f"The cluster could not finish a stack ({type(error).__name__}). Check "
-                    "that its workers "
-                    "run and have tabfit, then rerun; finished trials are kept."
+                    f"The cluster could not finish a stack ({type(error).__name__}). Check that "
+                    "its workers run and have tabfit, then rerun; finished trials are kept."
                 ) from None
 
 

@@ -9,6 +9,7 @@ from hydra.errors import HydraException
 from mlflow.entities import Run
 
 from tabfit.errors import TabfitError, counted
+from tabfit.predictor.storage import load_predictor
 from tabfit.settings.compose import assigned
 from tabfit.settings.digests import digest, source_digests
 from tabfit.settings.overrides import (
@@ -19,14 +20,14 @@ from tabfit.settings.overrides import (
 )
 from tabfit.sweeps.sweep import Result, Sweep
 from tabfit.terminal import note, say
+from tabfit.tracking import tags
 from tabfit.tracking.ranking import comparable_groups, ranking_text
-from tabfit.tracking.registry import WINNER_TAG, load_outcome, load_stored
+from tabfit.tracking.registry import downloaded_model, load_outcome
 from tabfit.tracking.runs import RunLog
 from tabfit.workflow import reporting
 from tabfit.workflow.recording import replace_model
 from tabfit.workflow.trials import add_costly_baselines, needs_refit, refit
 
-SWEEP_TAG = "tabfit.sweep"
 SHOWN_TRIALS, SHOWN_FAILURES = 10, 5
 
 
@@ -45,17 +46,15 @@ def multirun(folder: Path, arguments: Sequence[str]) -> None:
         try:
             batches = Hydra("tabfit", sweep.composer.loader).multirun("config", sweep, overrides)
         except HydraException as error:
-            raise TabfitError(
-                " ".join(str(error).partition("Config search path")[0].split())
-            ) from None
+            reason = str(error).partition("Config search path")[0]
+            raise TabfitError(" ".join(reason.split())) from None
         sweep.bar.close()
-        groups = comparable_groups(
-            _finished_runs(sweep, [job.return_value for batch in batches for job in batch])
-        )
+        results = [job.return_value for batch in batches for job in batch]
+        groups = comparable_groups(_finished_runs(sweep, results))
         for ranked in groups:
             say(ranking_text(ranked, SHOWN_TRIALS), "")
             _finish_winner(sweep, ranked[0])
-        parent.log(tags={WINNER_TAG: " ".join(ranked[0].info.run_id for ranked in groups)})
+        parent.tag(tags.WINNERS, " ".join(ranked[0].info.run_id for ranked in groups))
     say(
         "Next: `tabfit promote` makes the winner the champion; `tabfit adopt` puts its "
         "settings in params.yaml."
@@ -90,25 +89,18 @@ def _first_value(key: str, text: str, is_search: bool) -> str:
 def _parent_run(sweep: Sweep, is_search: bool) -> RunLog:
     """The same sweep, run again, continues under the same run."""
     base, store = sweep.base, sweep.store
-    data = (
-        None if sweep.expressions.keys() & {"data.path", "experiment"} else sweep.data_digest(base)
-    )
+    varies_data = sweep.expressions.keys() & {"data.path", "experiment"}
+    data = None if varies_data else sweep.data_digest(base)
     key = digest(base.model_dump(), sweep.expressions, is_search, data, source_digests()["train"])
     experiment_id = store.experiment_id(base.tracking.experiment)
     with store.lock():
-        if earlier := store.newest(f"tags.`{SWEEP_TAG}` = '{key}'"):
+        if earlier := store.newest(f"tags.`{tags.SWEEP}` = '{key}'"):
             run = RunLog.reopen(store, earlier.info.run_id, running=True)
             assert run is not None
             return run
         name = f"{'search' if is_search else 'sweep'} · {', '.join(sweep.expressions)}"
-        run = RunLog.start(store, experiment_id, name, {SWEEP_TAG: key})
-    run.log(
-        tags={
-            "mlflow.note.content": " ".join(
-                f"`{key}={own}`" for key, own in sweep.expressions.items()
-            )
-        }
-    )
+        run = RunLog.start(store, experiment_id, name, {tags.SWEEP: key})
+    run.tag(tags.NOTE, " ".join(f"`{key}={own}`" for key, own in sweep.expressions.items()))
     return run
 
 
@@ -130,8 +122,10 @@ def _finish_winner(sweep: Sweep, winner: Run) -> None:
     """The report and the refit are costly, so only the winner gets them."""
     run_id, store = winner.info.run_id, sweep.store
     say(f"Winner: {winner.info.run_name}")
-    if reporting.REPORT_TAG not in winner.data.tags:
-        outcome, scored = load_outcome(store, winner), load_stored(store, run_id, as_scored=True)
+    if tags.REPORTED not in winner.data.tags:
+        outcome = load_outcome(store, winner)
+        with downloaded_model(store, run_id, as_scored=True) as folder:
+            scored = load_predictor(folder)
         inputs, _ = sweep.inputs(outcome.settings)
         add_costly_baselines(outcome, inputs)
         run = RunLog.reopen(store, run_id)

@@ -36,14 +36,9 @@ def search(
     space = {key: _distribution(key, text) for key, text in sweep.expressions.items()}
     study = _open_study(sweep, space, batch_size, seed)
     ended = study.get_trials(deepcopy=False, states=[TrialState.COMPLETE])
+    earlier = (Result(*trial.user_attrs["result"])._replace(was_done=True) for trial in ended)
     batches: list[Sequence[JobReturn]] = [
-        [
-            JobReturn(
-                status=JobStatus.COMPLETED,
-                _return_value=Result(*trial.user_attrs["result"])._replace(was_done=True),
-            )
-            for trial in ended
-        ]
+        [JobReturn(status=JobStatus.COMPLETED, _return_value=result) for result in earlier]
     ]
     count = len(ended)
     sweep.bar.total = max(1, n_trials - count) + 1e-6

@@ -10,6 +10,7 @@ import torch
 from tabfit.features.dataset import Dataset
 from tabfit.networks.build import build_network
 from tabfit.settings.digests import digest
+from tabfit.settings.naming import short_form
 from tabfit.settings.schema import Settings
 from tabfit.training.fit import STACKABLE
 from tabfit.training.plan import plan_length, plan_members, sized
@@ -24,6 +25,10 @@ WEIGHT_COPIES = 6
 class Trial:
     settings: Settings
     varied: dict[str, Any]
+
+    @property
+    def name(self) -> str:
+        return short_form(self.varied) or self.settings.model.name
 
 
 def data_key(settings: Settings) -> str:
@@ -48,11 +53,9 @@ def form_stacks(
     stacks, groups = [], grouped(trials, stack_key)
     for group in groups:
         members, size = _trial_size(dataset, group[0].settings)
-        most = (
-            memory_mb * 2**20 // size
-            if on_gpu
-            else min(memory_mb * 2**20 // size, MOST_CPU_MEMBERS // members)
-        )
+        most = memory_mb * 2**20 // size
+        if not on_gpu:
+            most = min(most, MOST_CPU_MEMBERS // members)
         spread = math.ceil(workers / len(groups))
         count = min(len(group), spread * math.ceil(len(group) / max(1, most) / spread))
         stacks += [group[start::count] for start in range(count)]

@@ -12,19 +12,18 @@ from hydra.core.hydra_config import HydraConfig
 from tabfit.errors import TabfitError
 from tabfit.settings.compose import Composer, assigned
 from tabfit.settings.digests import file_digest
-from tabfit.settings.naming import describe, short_form
+from tabfit.settings.naming import describe
 from tabfit.settings.project import data_file
 from tabfit.settings.schema import Settings
 from tabfit.sweeps.stacks import Trial, data_key, form_stacks, grouped
 from tabfit.sweeps.workers import Workers, train_stack
 from tabfit.terminal import note, progress_bar
+from tabfit.tracking import tags
 from tabfit.tracking.ranking import ranking_error
 from tabfit.tracking.store import Store
 from tabfit.workflow.inputs import Inputs, fingerprint, workspace
-from tabfit.workflow.recording import FINGERPRINT_TAG, record, start_run
+from tabfit.workflow.recording import record, start_run
 from tabfit.workflow.trials import Trained
-
-PARENT_TAG = "mlflow.parentRunId"
 
 
 class Result(NamedTuple):
@@ -80,41 +79,40 @@ class Sweep:
                     return result
                 inputs = Inputs.build(trial.settings, folder)
             except TabfitError as error:
-                return Result(short_form(trial.varied), problem=str(error))
-            return self._record(
-                trial, inputs, *pickle.loads(train_stack(inputs.dataset, [trial.settings]))
-            )
+                return Result(trial.name, problem=str(error))
+            (trained,) = pickle.loads(train_stack(inputs.dataset, [trial.settings]))
+            return self._record(trial, inputs, trained)
 
     def run_stacked(self, jobs: Sequence[Sequence[str]], workers: Workers) -> list[Result]:
         trials = [self.trial(overrides) for overrides in jobs]
         results: dict[Trial, Result] = {}
-        running: dict[Any, tuple[list[Trial], Inputs]] = {}
+        running: dict[Any, list[Trial]] = {}
         for group in grouped(trials, data_key):
             try:
                 results |= {trial: result for trial in group if (result := self._finished(trial))}
                 if waiting := [trial for trial in group if trial not in results]:
-                    inputs, folder = self.inputs(waiting[0].settings)
-                    for stack in form_stacks(
-                        waiting, inputs.dataset, workers.count, workers.memory_mb, workers.on_gpu
-                    ):
-                        running[workers.submit(folder, [trial.settings for trial in stack])] = (
-                            stack,
-                            inputs,
-                        )
+                    running |= self._submit(waiting, workers)
             except TabfitError as error:
-                results |= {
-                    trial: Result(short_form(trial.varied), problem=str(error)) for trial in group
-                }
+                results |= {trial: Result(trial.name, problem=str(error)) for trial in group}
 
         before = self.bar.n + len(results)
         self.bar.total = max(self.bar.total, self.bar.n + len(trials) + 1e-6)
-        for future, payload in workers.completed(
-            list(running), lambda done: self.bar.update(before + done - self.bar.n)
-        ):
-            stack, inputs = running.pop(future)
-            for trial, trained in zip(stack, pickle.loads(payload), strict=True):
-                results[trial] = self._record(trial, inputs, trained)
+
+        def show(done: float) -> None:
+            self.bar.update(before + done - self.bar.n)
+
+        for future, payload in workers.completed(list(running), show):
+            for trial, trained in zip(running.pop(future), pickle.loads(payload), strict=True):
+                results[trial] = self._record(trial, self.inputs(trial.settings)[0], trained)
         return [results[trial] for trial in trials]
+
+    def _submit(self, trials: Sequence[Trial], workers: Workers) -> dict[Any, list[Trial]]:
+        """Each stack by its future. The trials share their data."""
+        inputs, folder = self.inputs(trials[0].settings)
+        stacks = form_stacks(
+            trials, inputs.dataset, workers.count, workers.memory_mb, workers.on_gpu
+        )
+        return {workers.submit(folder, [own.settings for own in stack]): stack for stack in stacks}
 
     def inputs(self, settings: Settings) -> tuple[Inputs, Path]:
         """Prepared once for each distinct data, split and feature setting."""
@@ -131,30 +129,26 @@ class Sweep:
         return self._digests[path]
 
     def _finished(self, trial: Trial) -> Result | None:
-        run = self._earlier_trials.get(
-            fingerprint(trial.settings, self.data_digest(trial.settings))
-        )
-        return run and Result(
-            short_form(trial.varied), run.info.run_id, ranking_error(run)[1], was_done=True
-        )
+        key = fingerprint(trial.settings, self.data_digest(trial.settings))
+        if (run := self._earlier_trials.get(key)) is None:
+            return None
+        _, error = ranking_error(run.data.metrics)
+        return Result(trial.name, run.info.run_id, error, was_done=True)
 
     @cached_property
     def _earlier_trials(self) -> dict[str, Any]:
-        runs = self.store.runs("attributes.status = 'FINISHED'", f"tags.`{PARENT_TAG}` != ''")
-        return {run.data.tags[FINGERPRINT_TAG]: run for run in runs}
+        runs = self.store.runs("attributes.status = 'FINISHED'", f"tags.`{tags.PARENT}` != ''")
+        return {run.data.tags[tags.FINGERPRINT]: run for run in runs}
 
     def _record(self, trial: Trial, inputs: Inputs, trained: Trained | TabfitError) -> Result:
-        name = short_form(trial.varied) or trial.settings.model.name
-        run = start_run(self.store, trial.settings, inputs, name, {PARENT_TAG: self.run_id})
+        run = start_run(self.store, trial.settings, inputs, trial.name, self.run_id)
         if isinstance(trained, TabfitError):
             with suppress(TabfitError), run.active():
                 raise trained
-            return Result(name, problem=str(trained))
+            return Result(trial.name, problem=str(trained))
         outcome = trained.outcome
-        outcome.settings, outcome.command = (
-            trial.settings,
-            describe(trial.settings, self.composer)[1],
-        )
+        outcome.settings = trial.settings  # The worker has put its own device in its copy.
+        _, outcome.command = describe(trial.settings, self.composer)
         with run.active():
             record(run, outcome, trained.predictor)
-        return Result(name, run.id, outcome.metrics.get("val_rmse", outcome.metrics["train_rmse"]))
+        return Result(trial.name, run.id, ranking_error(outcome.metrics)[1])

@@ -86,9 +86,8 @@ class LocalWorkers:
                 yield from ((future, future.result()) for future in done)
             except BrokenProcessPool:
                 raise TabfitError(
-                    "A worker process died, perhaps for lack of memory. Lower "
-                    "hydra.launcher.workers "
-                    "or hydra.launcher.memory_mb and rerun; finished trials are kept."
+                    "A worker died, perhaps for lack of memory. Lower hydra.launcher.workers or "
+                    "hydra.launcher.memory_mb and rerun; finished trials are kept."
                 ) from None
         self._done.value = 0
 

@@ -128,10 +128,8 @@ class DelimitedFile(Sheet):
                 pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
             )
             for batch in reader:
-                columns, surplus = (
-                    batch.columns[: len(self.columns)],
-                    batch.columns[len(self.columns) :],
-                )
+                named = len(self.columns)
+                columns, surplus = batch.columns[:named], batch.columns[named:]
                 if not all(map(_is_plain, columns)) or any(map(_longest, surplus)):
                     raise pa.ArrowInvalid("left to the csv module")
                 yield pa.table(columns, names=self.columns)

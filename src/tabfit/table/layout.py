@@ -55,9 +55,8 @@ def find_layout(
     below = [index for index in filled if index > header]
     used = max(_extent(head[header]), _usual_extent([head[index] for index in below]))
     names = _names(head[header][:used], where)
-    if len(below) > 1 and _is_units_row(
-        head[below[0]], [kinds[index] for index in below], expected
-    ):
+    kinds_below = [kinds[index] for index in below]
+    if len(below) > 1 and _is_units_row(head[below[0]], kinds_below, expected):
         return Layout(names, below[0] + 1, has_units_row=True)
     return Layout(names, header + 1)
 

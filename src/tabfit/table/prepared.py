@@ -7,10 +7,11 @@ import numpy as np
 
 from tabfit.errors import TabfitError
 from tabfit.settings.schema import Record, Settings, SplitSettings
+from tabfit.table.reading import read_table
 from tabfit.table.schema import Schema
 from tabfit.table.source import Source
 from tabfit.table.splits import Split, make_split
-from tabfit.table.table import Table, read_table
+from tabfit.table.table import Table
 from tabfit.table.text import find_name
 
 
@@ -34,9 +35,8 @@ class Prepared:
 
     def without_test_rows(self, settings: SplitSettings) -> "Prepared":
         """The same table with every row available for training."""
-        return Prepared(
-            self.table, *make_split(self.table, settings.model_copy(update={"test_size": 0}))
-        )
+        settings = settings.model_copy(update={"test_size": 0})
+        return Prepared(self.table, *make_split(self.table, settings))
 
     @classmethod
     def load(cls, folder: Path) -> "Prepared":

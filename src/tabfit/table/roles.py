@@ -1,7 +1,6 @@
 """Giving each column of a table its role."""
 
 from collections.abc import Collection
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -9,15 +8,13 @@ import pyarrow.compute as pc
 
 from tabfit.errors import TabfitError, listing
 from tabfit.settings.schema import DataSettings
-from tabfit.table.dates import DAY, parse_dates
 from tabfit.table.formats import naming_damage
 from tabfit.table.kinds import Finding, find_kind, part_named
-from tabfit.table.schema import Column, Kind, Moment, Schema
+from tabfit.table.moments import find_moments
+from tabfit.table.schema import Column, Kind, Schema
 from tabfit.table.source import Source
-from tabfit.table.text import CellError, fold, name_words, require_name
-from tabfit.table.typist import PART_RANGES
+from tabfit.table.text import fold, name_words, require_name
 
-CLOCK_NAMES = {"time", "time of day", "clock", "uhrzeit", "zeit", "local time", "time utc"}
 SAMPLE_CELLS = 50_000
 ID_WORDS = {"id", "no", "nr", "number", "index", "key", "row", "unnamed"}
 
@@ -59,7 +56,7 @@ def decide_roles(source: Source, data: DataSettings, helpers: Collection[str] = 
     free = {name: one for name, one in findings.items() if one.column.role in ("feature", "helper")}
     return Schema(
         columns=columns,
-        moments=_moments(free, chosen, taken=source.columns),
+        moments=find_moments(free, chosen, taken=source.columns),
         missing=data.missing,
         headerless_names=data.columns,
         separator=source.separator,
@@ -116,76 +113,11 @@ def _identifier(finding: Finding) -> str | None:
         return None
     distinct_values = np.unique(values)
     in_order = len(values) >= 50 or (np.diff(values) == 1).all()
-    counts_up = (
-        distinct_values[0] in (0, 1) and distinct_values[-1] - distinct_values[0] == len(values) - 1
-    )
-    if (
-        counts_up
-        and len(distinct_values) == len(values)
-        and in_order
-        and not part_named(column.name)
-    ):
+    first, last = distinct_values[0], distinct_values[-1]
+    counts_up = first in (0, 1) and last - first + 1 == len(values) == len(distinct_values)
+    if counts_up and in_order and not part_named(column.name):
         return "a row counter"
     words = name_words(column.name)
     if len(distinct_values) >= 0.99 * len(values) and ID_WORDS.intersection(words[-1:]):
         return "a row counter" if (np.diff(values) == 1).all() else "an id: each row has its own"
     return None
-
-
-def _moments(
-    findings: dict[str, Finding], chosen: Collection[str | None], taken: Collection[str]
-) -> list[Moment]:
-    """One for each date column, joined with a time column; or one from year, month and day."""
-    parts: dict[Any, str] = {}
-    for name, finding in findings.items():
-        if name not in chosen and (part := _part(finding)):
-            parts.setdefault(part, name)
-    date_columns = [name for name, finding in findings.items() if finding.column.kind == "date"]
-    if date_columns:
-        if len(date_columns) > 1 or "hour" not in parts or _has_clock(findings[date_columns[0]]):
-            return [Moment(name=name, parts={"date": name}) for name in date_columns]
-        parts = {"date": date_columns[0]} | {
-            own: parts[own] for own in ("hour", "minute") if own in parts
-        }
-    elif not parts.keys() >= {"year", "month"}:
-        return []
-    elif "day" not in parts:
-        parts.pop("hour", None)
-    if "hour" not in parts:
-        parts.pop("minute", None)
-
-    name = "+".join(parts.values())
-    while name in taken:
-        name += "+"
-    for part, column in ((part, findings[own].column) for part, own in parts.items()):
-        column.kind = "date" if part == "date" else "number"
-        column.reason = f"part of the date {name}"
-    return [Moment(name=name, parts=parts)]
-
-
-def _part(finding: Finding) -> str | None:
-    column, values = finding.column, finding.numbers
-    part = part_named(column.name)
-    if column.form == "clock":  # By name, as a sunrise or a lap time is no part of the row's date.
-        return (
-            "hour" if part == "hour" or " ".join(name_words(column.name)) in CLOCK_NAMES else None
-        )
-    if column.form == "month name":
-        return "month"
-    if part is None or column.kind != "number" or values is None or (values % 1).any():
-        return None
-    low, high = PART_RANGES[part]
-    # A slip among them is reported when the rows are typed.
-    return part if np.mean((values >= low) & (values <= high)) > 0.99 else None
-
-
-def _has_clock(finding: Finding) -> bool:
-    if finding.numbers is not None:
-        return bool((finding.numbers % 1).any() or finding.numbers.min() > 1e8)
-    cells = finding.cells[:1000].cast(pa.string())
-    for day_first in (lambda: True, lambda: False):
-        try:
-            return bool(np.nan_to_num(parse_dates(cells, day_first, ()) % DAY).any())
-        except CellError:
-            continue
-    return False

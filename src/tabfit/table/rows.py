@@ -75,11 +75,9 @@ class Rows:
             rows.values[name] = np.concatenate([batch.values[name] for batch in batches])
         for name in batches[0].levels:
             known: dict[str, int] = {}
-            codes = [
-                np.array([known.setdefault(key, len(known)) for key in own.keys], np.int32)[
-                    own.codes
-                ]
-                for own in (batch.levels[name] for batch in batches)
-            ]
+            codes = []
+            for own in (batch.levels[name] for batch in batches):
+                renumbered = [known.setdefault(key, len(known)) for key in own.keys]
+                codes.append(np.array(renumbered, np.int32)[own.codes])
             rows.levels[name] = Levels(np.concatenate(codes), list(known))
         return rows

@@ -7,14 +7,14 @@ import pandas as pd
 
 from tabfit.errors import TabfitError, counted, listing
 from tabfit.settings.schema import Record, SplitSettings
+from tabfit.table.copies import column_hashes, copy_keys
 from tabfit.table.dates import date_text
-from tabfit.table.rows import Rows
 from tabfit.table.table import Table
 from tabfit.table.text import find_name, require_name
+from tabfit.table.usable import usable_rows
 
 TEST, UNUSED = -1, -2
 MIN_UNITS = 5
-HASH_FACTOR = np.uint64(1_000_003)
 
 
 class Split(Record):
@@ -30,7 +30,7 @@ class Split(Record):
 
 def make_split(table: Table, settings: SplitSettings) -> tuple[Split, np.ndarray, np.ndarray]:
     """The split and, for each row, its fold (or TEST, or UNUSED) and its unit's place in order."""
-    usable, notes = _usable_rows(table)
+    usable, notes = usable_rows(table)
     by, column = _method(table, settings, usable)
     if column and by == "time":
         keys = table.columns(column).values[column]
@@ -38,11 +38,11 @@ def make_split(table: Table, settings: SplitSettings) -> tuple[Split, np.ndarray
             notes.append(f"Left out {counted(undated, 'row')} without a date.")
         usable &= ~np.isnan(keys)
     elif column:
-        keys = _column_hashes(table, [column])
+        keys = column_hashes(table, [column])
     elif by == "none":
         keys = np.arange(table.count)
     else:
-        keys = _copy_keys(table, notes)
+        keys = copy_keys(table, notes)
 
     # A unit is one timestamp, one group, or a row with its exact copies. It is never divided.
     units, distinct = pd.factorize(keys[usable], sort=by == "time")
@@ -85,53 +85,6 @@ def _description(by: str, column: str | None, train_rows: int, test_rows: int) -
     return f"Split {how[by]}: {train_rows:,} rows train, {test_rows:,} test."
 
 
-def _copy_keys(table: Table, notes: list[str]) -> np.ndarray:
-    """Equal for exact copies of a row, unless rows are equal by chance, as ratings by region are.
-
-    Keeping those together would hide a whole combination of features and target from training.
-    """
-    features = _column_hashes(table, [column.name for column in table.schema.with_role("feature")])
-    target = _column_hashes(table, [table.schema.target])
-    keys = features * HASH_FACTOR + target
-    if len(pd.unique(target)) <= min(100, table.count / 10):
-        patterns = len(pd.unique(features))
-        if patterns <= table.count / 4 and len(pd.unique(keys)) >= 1.5 * patterns:
-            notes.append("The columns have so few values that equal rows count as separate ones.")
-            return np.arange(table.count)
-    return keys
-
-
-def _column_hashes(table: Table, names: list[str]) -> np.ndarray:
-    if not names:
-        return np.zeros(table.count, dtype=np.uint64)
-    return np.concatenate([_hashes(rows) for rows in table.batches(names)])
-
-
-def _usable_rows(table: Table) -> tuple[np.ndarray, list[str]]:
-    target, weight = table.schema.target, table.schema.name_of("weight")
-    y = table.columns(target).values[target]
-    usable, notes = np.abs(y) < 1e30, []
-    if not usable.all():
-        notes.append(f"Left out {counted(int((~usable).sum()), 'row')} without a usable target.")
-    if _ends_in_total(y[usable]):
-        usable[np.flatnonzero(usable)[-1]] = False
-        notes.append("Left out the last row: its target is the total of all the others.")
-    if weight:
-        weights = table.columns(weight).values[weight]
-        if not (weights[usable] >= 0).all():
-            raise TabfitError(f"The weights in {weight!r} must not be missing or negative.")
-        if weightless := int((usable & (weights == 0)).sum()):
-            notes.append(f"Left out {counted(weightless, 'row')} of weight 0.")
-        usable &= weights > 0
-    return usable, notes
-
-
-def _ends_in_total(y: np.ndarray) -> bool:
-    if len(y) <= MIN_UNITS or np.abs(y[:-1]).max() * 2 >= abs(y[-1]):
-        return False
-    return bool(np.isclose(y[:-1].sum(), y[-1], rtol=1e-3, atol=0))
-
-
 def _method(
     table: Table, settings: SplitSettings, usable: np.ndarray
 ) -> tuple[Literal["random", "time", "group", "none"], str | None]:
@@ -167,16 +120,6 @@ def _orders_rows(times: np.ndarray) -> bool:
     """A date that many rows lack, such as that of a renovation, is only a feature."""
     known = times[~np.isnan(times)]
     return len(known) >= 0.9 * len(times) and len(pd.unique(known)) >= MIN_UNITS
-
-
-def _hashes(rows: Rows) -> np.ndarray:
-    combined = np.zeros(len(rows), dtype=np.uint64)
-    hashes = [pd.util.hash_array(values + 0.0) for values in rows.values.values()]
-    for own in rows.levels.values():
-        hashes.append(pd.util.hash_array(np.array(own.keys, dtype=object))[own.codes])
-    for column in hashes:
-        combined = combined * HASH_FACTOR + column
-    return combined
 
 
 def _require_units(count: int, by: str) -> None:

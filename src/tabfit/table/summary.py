@@ -5,6 +5,7 @@ import numpy as np
 from tabfit.settings.schema import Record
 from tabfit.table.dates import date_text
 from tabfit.table.rows import Rows
+from tabfit.table.sampling import evenly
 from tabfit.table.schema import Column
 from tabfit.table.table import Table
 
@@ -55,13 +56,6 @@ def summarise(table: Table) -> Summary:
         head=as_records(first, table.schema.columns),
         notes=table.notes,
     )
-
-
-def evenly(index: np.ndarray, most: int) -> np.ndarray:
-    """At most `most` of the positions, in order; at random, so that no cycle in the rows is hit."""
-    if len(index) <= most:
-        return index
-    return index[np.sort(np.random.default_rng(0).choice(len(index), most, replace=False))]
 
 
 def as_records(rows: Rows, columns: list[Column]) -> list[dict[str, Cell]]:

@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 
 import pyarrow as pa
 
@@ -70,6 +70,12 @@ def require_name(name: str, names: Sequence[str], setting: str) -> str:
     if (found := find_name(name, names)) is None:
         raise TabfitError(f"{setting}: there is no column {name!r}. {suggestion(name, names)}")
     return found
+
+
+def unused_name(name: str, taken: Container[str], suffix: str = "'") -> str:
+    while name in taken:
+        name += suffix
+    return name
 
 
 def as_text(value: object) -> str:

@@ -130,11 +130,9 @@ class Typist:
         decimal = self.conventions.decimal(name, batch, column.counts_thousands)
         words = self._words | TRUTH_VALUES if column.is_fraction else self._words
         values = self._cleared(parse_numbers(cells, decimal, words, partial(_in_unit_of, column)))
-        return (
-            values
-            if column.unit != "%" or holds(cells, b"%")
-            else _unless_bare_share(column, values)
-        )
+        if column.unit == "%" and not holds(cells, b"%"):
+            return _unless_bare_share(column, values)
+        return values
 
     def _cleared(self, values: np.ndarray) -> np.ndarray:
         values = values.astype(np.float64, copy=False)

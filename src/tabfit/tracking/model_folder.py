@@ -21,20 +21,15 @@ from tabfit.settings.project import PACKAGE
 from tabfit.table.schema import Column
 
 LOADER = "tabfit_model"
-CARRIED = (
-    "__init__.py",
-    "errors.py",
-    "files.py",
-    "settings",
-    "table",
-    "features",
-    "networks",
-    "predictor",
-)
-REQUIREMENTS = (
+CARRIED = [
+    *("__init__.py", "errors.py", "files.py", "processes.py"),
+    *("settings", "table", "features", "networks", "predictor"),
+]
+REQUIREMENTS = [
     *("charset-normalizer", "holidays", "mlflow", "numpy", "pandas", "pyarrow", "pydantic"),
     *("safetensors", "torch"),
-)
+]
+EXAMPLE_DATE = {"date": "2031-07-03", "year": 2031, "month": 7, "day": 3, "hour": 12, "minute": 0}
 README = """\
 # A tabfit model
 
@@ -89,21 +84,16 @@ def write_model(predictor: Predictor, folder: Path) -> None:
 
 def _made_up(column: Column, predictor: Predictor) -> object:
     """Typical values, rounded, which together are nobody's row."""
-    parts = {
-        name: part for moment in predictor.schema.moments for part, name in moment.parts.items()
-    }
-    if column.name in parts:
-        return {"date": "2031-07-03", "year": 2031, "month": 7, "day": 3, "hour": 12, "minute": 0}[
-            parts[column.name]
-        ]
+    for moment in predictor.schema.moments:
+        for part, name in moment.parts.items():
+            if name == column.name:
+                return EXAMPLE_DATE[part]
     if profile := predictor.recipe.profiles.get(column.name):
         return float(f"{sum(profile.edges) / len(profile.edges):.2g}")
-    known = (
-        predictor.schema.column(own.column).shown(own.keys[0])
-        for own in predictor.features.vocabularies
-        if own.column == column.name
-    )
-    return next(known, "example" if column.kind == "category" else 1)
+    for vocabulary in predictor.features.vocabularies:
+        if vocabulary.column == column.name:
+            return column.shown(vocabulary.keys[0])
+    return "example" if column.kind == "category" else 1
 
 
 @cache

@@ -5,55 +5,47 @@ from collections.abc import Iterable, Sequence
 from mlflow.entities import Run
 
 from tabfit.errors import counted
-from tabfit.evaluation.baselines import baseline_errors
+from tabfit.evaluation.outcome import Metrics, baseline_errors, errors_text
 from tabfit.table.summary import cell_text
 from tabfit.terminal import aligned
+from tabfit.tracking import tags
 
-# Equal for runs that were scored on the same rows of the same data.
-TASK_TAG = "tabfit.task"
-WARNING_TAG = "tabfit.warning"
+SCORING_KEYS = ("split.seed", "split.folds", "data.weight")
 
 
-def ranking_error(run: Run) -> tuple[str, float]:
-    part = "val" if "val_rmse" in run.data.metrics else "train"
-    return part, run.data.metrics[f"{part}_rmse"]
+def ranking_error(metrics: Metrics) -> tuple[str, float]:
+    part = "val" if "val_rmse" in metrics else "train"
+    return part, metrics[f"{part}_rmse"]
 
 
 def comparable_groups(runs: Iterable[Run]) -> list[list[Run]]:
     """Each group is ranked, the best first."""
     groups: dict[str, list[Run]] = {}
     for run in runs:
-        groups.setdefault(run.data.tags[TASK_TAG], []).append(run)
-    return [sorted(group, key=ranking_error) for group in groups.values()]
+        groups.setdefault(run.data.tags[tags.TASK], []).append(run)
+    return [sorted(own, key=lambda run: ranking_error(run.data.metrics)) for own in groups.values()]
 
 
 def ranking_text(ranked: Sequence[Run], most: int) -> str:
     best, shown = ranked[0], ranked[:most]
-    part, params = ranking_error(best)[0], best.data.params
+    part, params = ranking_error(best.data.metrics)[0], best.data.params
     keys = _differing(shown)
     rows = [["", "run", f"{part}_rmse", "± folds", *keys]]
     for place, run in enumerate(shown, start=1):
-        figures = (ranking_error(run)[1], run.data.metrics.get("val_rmse_std"))
+        figures = (ranking_error(run.data.metrics)[1], run.data.metrics.get("val_rmse_std"))
         settings = (run.data.params.get(key, "")[:30] for key in keys)
         rows.append([str(place), run.info.run_id[:8], *map(cell_text, figures), *settings])
-    rules = (
-        f"{key}={params[key]}"
-        for key in ("split.seed", "split.folds", "data.weight")
-        if params[key] != "null"
-    )
+    rules = (f"{key}={params[key]}" for key in SCORING_KEYS if params[key] != "null")
     title = f"{params['data.target']} in {params['data.path']}: {counted(len(ranked), 'run')}."
-    baselines = baseline_errors(best.data.metrics, part)
     lines = [
-        f"{title} {best.data.tags['tabfit.split']}",
-        f"Data {best.data.tags['tabfit.data_digest'][:8]}, {', '.join(rules)}.",
+        f"{title} {best.data.tags[tags.SPLIT]}",
+        f"Data {best.data.tags[tags.DATA_DIGEST][:8]}, {', '.join(rules)}.",
         aligned(rows),
-        f"Baselines' {part}_rmse: "
-        + ", ".join(f"{name} {cell_text(own)}" for name, own in baselines.items())
-        + ".",
+        f"Baselines' {part}_rmse: {errors_text(baseline_errors(best.data.metrics, part))}.",
     ]
     warned: dict[str, list[str]] = {}
     for place, run in enumerate(shown, start=1):
-        if warning := run.data.tags.get(WARNING_TAG):
+        if warning := run.data.tags.get(tags.WARNING):
             warned.setdefault(warning, []).append(str(place))
     lines += [f"Warning for {', '.join(places)}: {text}" for text, places in warned.items()]
     if part == "train":

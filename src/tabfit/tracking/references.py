@@ -26,7 +26,8 @@ def load(reference: str | PathLike[str] | None = None) -> Predictor:
             "a models:/ URI, latest or champion."
         )
     # Only now, as MLflow takes a second to import.
-    from tabfit.tracking.registry import load_stored
+    from tabfit.tracking.registry import downloaded_model
     from tabfit.tracking.store import Store
 
-    return load_stored(Store(create=False), str(reference))
+    with downloaded_model(Store(create=False), str(reference)) as downloaded:
+        return load_predictor(downloaded)

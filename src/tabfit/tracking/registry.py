@@ -1,6 +1,8 @@
 """Runs and models in the store, and which one is the champion."""
 
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -10,16 +12,13 @@ from mlflow.store.artifact.artifact_repository_registry import get_artifact_repo
 
 from tabfit.errors import TabfitError
 from tabfit.evaluation.outcome import Outcome
-from tabfit.predictor.predictor import Predictor
-from tabfit.predictor.storage import load_predictor
 from tabfit.settings.project import project_folder
 from tabfit.table.summary import cell_text
-from tabfit.tracking.ranking import TASK_TAG, ranking_error
-from tabfit.tracking.runs import MODEL_TAG, SCORED_TAG
+from tabfit.tracking import tags
+from tabfit.tracking.ranking import ranking_error
 from tabfit.tracking.store import Store
 
 CHAMPION = "champion"
-WINNER_TAG = "tabfit.winner"
 OUTCOME = "outcome.json"
 
 
@@ -29,27 +28,27 @@ def find_run(store: Store, reference: str) -> Run:
         run = champion_run(store, registered_name(store))
     elif reference == "latest":
         run = store.newest("attributes.status = 'FINISHED'")
-        if run and (parent := store.run(run.data.tags.get("mlflow.parentRunId", "none"))):
-            run = parent if WINNER_TAG in parent.data.tags else run
+        if run and (parent := store.run(run.data.tags.get(tags.PARENT, "none"))):
+            run = parent if tags.WINNERS in parent.data.tags else run
     elif len(reference) == 32:
         run = store.run(reference)
     else:
         matches = [own for own in store.runs() if own.info.run_id.startswith(reference)]
         run = matches[0] if len(matches) == 1 else None
-    if run and WINNER_TAG in run.data.tags:
-        first, *others = run.data.tags[WINNER_TAG].split()
+    if run and tags.WINNERS in run.data.tags:
+        first, *others = run.data.tags[tags.WINNERS].split()
         if others:
             raise TabfitError(
                 "That sweep has a winner for each table or split. Name one: "
-                f"{run.data.tags[WINNER_TAG]}"
+                f"{run.data.tags[tags.WINNERS]}"
             )
         run = store.run(first)
     if run is None:
-        hint = (
-            "`tabfit promote` makes one" if reference == CHAMPION else "`tabfit compare` lists them"
-        )
+        hint = "`tabfit compare` lists them"
+        if reference == CHAMPION:
+            hint = "`tabfit promote` makes one"
         raise TabfitError(f"There is no run {reference!r}; {hint}.")
-    if run.info.status != "FINISHED" or MODEL_TAG not in run.data.tags:
+    if run.info.status != "FINISHED" or tags.MODEL not in run.data.tags:
         raise TabfitError(f"Run {run.info.run_id} did not finish, so it has no model.")
     return run
 
@@ -58,38 +57,39 @@ def chosen_run(store: Store, reference: str | None) -> Run:
     """By default the best trial of the last sweep or, if there was none, the latest run."""
     if reference:
         return find_run(store, reference)
-    sweeps = list(store.runs(f"tags.`{WINNER_TAG}` != ''"))
+    sweeps = list(store.runs(f"tags.`{tags.WINNERS}` != ''"))
     last = max(sweeps, key=lambda run: run.info.end_time or 0, default=None)
     return find_run(store, last.info.run_id if last else "latest")
 
 
-def load_stored(store: Store, reference: str, as_scored: bool = False) -> Predictor:
+@contextmanager
+def downloaded_model(store: Store, reference: str, as_scored: bool = False) -> Iterator[Path]:
     """`as_scored` takes a trial's first model, not the one refitted with the test rows."""
-    client = store.client
-    try:
-        if not reference.startswith("models:/"):
-            run = find_run(store, reference.removeprefix("runs:/").partition("/")[0])
-            model_id = run.data.tags.get(
-                SCORED_TAG if as_scored else MODEL_TAG, run.data.tags[MODEL_TAG]
-            )
-            location = client.get_logged_model(model_id).artifact_location
-        elif match := re.fullmatch(r"models:/(.+)([@/])([^@/]+)", reference):
-            name, mark, version = match.groups()
-            if mark == "@":
-                version = client.get_model_version_by_alias(name, version).version
-            elif version == "latest":
-                version = max(
-                    (own.version for own in client.get_registered_model(name).latest_versions),
-                    key=int,
-                )
-            location = client.get_model_version_download_uri(name, str(version))
-        else:
-            location = client.get_logged_model(reference.removeprefix("models:/")).artifact_location
-        with TemporaryDirectory() as folder:
+    with TemporaryDirectory() as folder:
+        try:
+            location = _model_location(store, reference, as_scored)
             repository = get_artifact_repository(location, store.uri, store.uri)
-            return load_predictor(Path(repository.download_artifacts("", folder)))
-    except MlflowException as error:
-        raise TabfitError(f"Cannot load {reference}: {error.message}") from None
+            downloaded = repository.download_artifacts("", folder)
+        except MlflowException as error:
+            raise TabfitError(f"Cannot load {reference}: {error.message}") from None
+        yield Path(downloaded)
+
+
+def _model_location(store: Store, reference: str, as_scored: bool) -> str:
+    client = store.client
+    if match := re.fullmatch(r"models:/(.+)([@/])([^@/]+)", reference):
+        name, mark, version = match.groups()
+        if mark == "@":
+            version = client.get_model_version_by_alias(name, version).version
+        elif version == "latest":
+            versions = client.get_registered_model(name).latest_versions
+            version = max((own.version for own in versions), key=int)
+        return client.get_model_version_download_uri(name, str(version))
+    model_id = reference.removeprefix("models:/")
+    if model_id == reference:
+        known = find_run(store, reference.removeprefix("runs:/").partition("/")[0]).data.tags
+        model_id = (as_scored and known.get(tags.SCORED_MODEL)) or known[tags.MODEL]
+    return client.get_logged_model(model_id).artifact_location
 
 
 def load_outcome(store: Store, run: Run) -> Outcome:
@@ -118,11 +118,11 @@ def champion_run(store: Store, name: str) -> Run | None:
 
 def check_promotion(store: Store, run: Run) -> None:
     """By validation error. Test error never selects."""
-    part, error = ranking_error(run)
+    part, error = ranking_error(run.data.metrics)
     rivals = {"the mean": run.data.metrics[f"baseline_mean_{part}_rmse"]}
     champion = champion_run(store, registered_name(store, run))
-    if champion and champion.data.tags.get(TASK_TAG) == run.data.tags[TASK_TAG]:
-        rivals[f"the champion, {champion.info.run_name}"] = ranking_error(champion)[1]
+    if champion and champion.data.tags.get(tags.TASK) == run.data.tags[tags.TASK]:
+        rivals[f"the champion, {champion.info.run_name}"] = ranking_error(champion.data.metrics)[1]
     for label, rival in rivals.items():
         if error > rival:
             raise TabfitError(
@@ -133,7 +133,7 @@ def check_promotion(store: Store, run: Run) -> None:
 
 def promote(store: Store, run: Run) -> str:
     """Register the run's model as the champion, and return the URI that names it."""
-    client, name, model_id = store.client, registered_name(store, run), run.data.tags[MODEL_TAG]
+    client, name, model_id = store.client, registered_name(store, run), run.data.tags[tags.MODEL]
     try:
         client.create_registered_model(name)
     except MlflowException as error:

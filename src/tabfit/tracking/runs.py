@@ -2,6 +2,7 @@
 
 import getpass
 import json
+import math
 import os
 import subprocess
 import time
@@ -11,16 +12,15 @@ from functools import cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from mlflow.entities import Dataset, DatasetInput, LoggedModelOutput, Metric, Param, RunTag
+from mlflow.entities import Dataset, DatasetInput, LoggedModelOutput, Metric, Param
 from mlflow.exceptions import MlflowException
 
 import tabfit
-from tabfit.tracking.store import PROCESS_TAG, Store, process_identity
+from tabfit.processes import own_identity
+from tabfit.tracking import tags
+from tabfit.tracking.store import Store
 
-MODEL_TAG = "tabfit.model_id"
-SCORED_TAG = "tabfit.scored_model_id"
-REFIT_TAG = "tabfit.refitted_with_test_rows"
-FINISHED_WITH_MODEL = ("attributes.status = 'FINISHED'", f"tags.`{MODEL_TAG}` != ''")
+FINISHED_WITH_MODEL = ("attributes.status = 'FINISHED'", f"tags.`{tags.MODEL}` != ''")
 PARAM_CHARACTERS = 6000
 
 
@@ -33,10 +33,10 @@ class RunLog:
 
     @classmethod
     def start(
-        cls, store: Store, experiment_id: str, name: str, tags: Mapping[str, str]
+        cls, store: Store, experiment_id: str, name: str, tagged: Mapping[str, str]
     ) -> "RunLog":
-        tags = _origin_tags() | {PROCESS_TAG: process_identity(os.getpid()), **tags}
-        run = store.client.create_run(experiment_id, tags=tags, run_name=name)
+        everything = _origin_tags() | {tags.PROCESS: own_identity(), **tagged}
+        run = store.client.create_run(experiment_id, tags=everything, run_name=name)
         return cls(store, run.info.run_id, experiment_id, name)
 
     @classmethod
@@ -46,7 +46,7 @@ class RunLog:
             return None
         log = cls(store, run_id, run.info.experiment_id, run.info.run_name or "")
         if running:
-            log.log(tags={PROCESS_TAG: process_identity(os.getpid())})
+            log.tag(tags.PROCESS, own_identity())
             store.client.update_run(run_id, "RUNNING")
             history = store.client.get_metric_history(run_id, "train_loss")
             log._logged = {point.step for point in history}
@@ -59,10 +59,9 @@ class RunLog:
             yield self
         except BaseException as error:
             with suppress(MlflowException, OSError):
-                self.log(tags={"tabfit.error": str(error)[:1000] or type(error).__name__})
-                self.client.set_terminated(
-                    self.id, "FAILED" if isinstance(error, Exception) else "KILLED"
-                )
+                self.tag(tags.ERROR, str(error)[:1000] or type(error).__name__)
+                status = "FAILED" if isinstance(error, Exception) else "KILLED"
+                self.client.set_terminated(self.id, status)
             raise
         self.client.set_terminated(self.id)
 
@@ -70,20 +69,17 @@ class RunLog:
         self,
         metrics: Mapping[str, float] = {},
         params: Mapping[str, object] = {},
-        tags: Mapping[str, str] = {},
     ) -> None:
         now = int(time.time() * 1000)
-        finals = [
-            Metric(name, value, now, 0)
-            for name, value in metrics.items()
-            if abs(value) < float("inf")
-        ]
+        finite = {name: value for name, value in metrics.items() if math.isfinite(value)}
         self.client.log_batch(
             self.id,
-            finals,
-            [Param(key, param_text(value)[:PARAM_CHARACTERS]) for key, value in params.items()],
-            [RunTag(key, value) for key, value in tags.items()],
+            [Metric(name, value, now, 0) for name, value in finite.items()],
+            [Param(key, _param_text(value)) for key, value in params.items()],
         )
+
+    def tag(self, key: str, value: str) -> None:
+        self.client.set_tag(self.id, key, value)
 
     def log_curves(self, curves: Mapping[str, list[tuple[int, float]]], seconds: float) -> None:
         """The points that are new, spread over the last `seconds`, as the UI plots against time."""
@@ -122,29 +118,32 @@ class RunLog:
         self.client.log_model_artifacts(model.model_id, str(folder))
         self.client.finalize_logged_model(model.model_id, "READY")
         self.client.log_outputs(self.id, [LoggedModelOutput(model.model_id, step=0)])
-        self.log(tags={MODEL_TAG: model.model_id})
+        self.tag(tags.MODEL, model.model_id)
         return model.model_id
 
 
-def param_text(value: object) -> str:
-    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+def _param_text(value: object) -> str:
+    text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    return text[:PARAM_CHARACTERS]
 
 
 @cache
 def _origin_tags() -> dict[str, str]:
-    tags = {
-        "tabfit.version": tabfit.__version__,
+    origin = {
+        tags.VERSION: tabfit.__version__,
         "mlflow.source.name": "tabfit",
         "mlflow.source.type": "LOCAL",
+        "mlflow.source.git.commit": os.environ.get("DVC_EXP_BASELINE_REV") or _git_commit(),
         "dvc.experiment": os.environ.get("DVC_EXP_NAME"),
         "dvc.stage": os.environ.get("DVC_STAGE"),
-        "mlflow.source.git.commit": os.environ.get("DVC_EXP_BASELINE_REV"),
     }
     with suppress(OSError, KeyError):
-        tags["mlflow.user"] = getpass.getuser()
+        origin["mlflow.user"] = getpass.getuser()
+    return {key: value for key, value in origin.items() if value}
+
+
+def _git_commit() -> str | None:
     with suppress(OSError, subprocess.CalledProcessError):
-        head = subprocess.run(
-            ["git", "rev-parse", "HEAD"], capture_output=True, text=True, check=True
-        )
-        tags["mlflow.source.git.commit"] = tags["mlflow.source.git.commit"] or head.stdout.strip()
-    return {key: value for key, value in tags.items() if value}
+        command = ["git", "rev-parse", "HEAD"]
+        return subprocess.check_output(command, stderr=subprocess.DEVNULL, text=True).strip()
+    return None

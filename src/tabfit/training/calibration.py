@@ -10,7 +10,7 @@ from tabfit.features.dataset import Dataset
 from tabfit.predictor.intervals import LEVELS, LOG_LIMIT, Intervals, spread_features, spread_inputs
 from tabfit.predictor.predictor import Predictor
 from tabfit.settings.schema import MlpSettings, Settings
-from tabfit.table.summary import evenly
+from tabfit.table.sampling import evenly
 from tabfit.training.data import StackData
 from tabfit.training.losses import SpreadLoss
 from tabfit.training.plan import plan_length

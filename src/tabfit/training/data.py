@@ -48,9 +48,8 @@ class StackData(LightningDataModule):
         self.weight[rows] = dataset.weight[rows] / dataset.weight[rows].mean(dtype=np.float64)
         self.y_variance = float(self.y[rows].var()) or 1.0
 
-        by_folds = {
-            folds: self._rows_in(folds) for folds in {own.trains_on for own in self.members}
-        }
+        distinct = {member.trains_on for member in self.members}
+        by_folds = {folds: self._rows_in(folds) for folds in distinct}
         self.train_rows = [by_folds[member.trains_on] for member in self.members]
         self.val_rows = [
             self._rows_in([] if own.scores_on is None else [own.scores_on]) for own in self.members
@@ -59,13 +58,14 @@ class StackData(LightningDataModule):
         self.seeds = [(trial.seed, at) for trial in trials for at in range(len(self.members))]
         self.trial_count = len(trials)
         self.first_step = self.steps_done = 0
+        self._resident: list[Tensor] = []
+        self._resident_on: torch.device | None = None
 
     def _rows_in(self, folds: Sequence[int]) -> np.ndarray:
         return np.flatnonzero(np.isin(self.dataset.fold, folds)).astype(np.int32)
 
     def attach(self, network: Stack) -> None:
         self.network = network
-        self.drop_resident_rows()
         if network.expansion.has_means:
             self._means = level_means(self.dataset, self.y, network.expansion, self.members)
             network.expansion.means[:] = self._means[:, -1].repeat(self.trial_count, 1)
@@ -83,11 +83,9 @@ class StackData(LightningDataModule):
         for check in length.check_steps:
             while start < check:
                 stop = min(start + max(1, self.block_rows // size), check)
-                index = [
-                    stream.stretch(start * size, stop * size).reshape(-1, size)
-                    for stream in streams
-                ]
-                yield Steps(start, stop, self.block(np.stack(index, axis=1), for_training=True))
+                rows = np.array([stream.stretch(start * size, stop * size) for stream in streams])
+                index = rows.reshape(len(streams), -1, size).swapaxes(0, 1).copy()
+                yield Steps(start, stop, self.block(index, for_training=True))
                 start = stop
 
     def transfer_batch_to_device(self, batch: Steps, device: object, dataloader_idx: int) -> Steps:
@@ -148,8 +146,7 @@ class StackData(LightningDataModule):
         return self._resident
 
     def drop_resident_rows(self) -> None:
-        self._resident: list[Tensor] = []
-        self._resident_on: torch.device | None = None
+        self._resident, self._resident_on = [], None
 
     def padded(self, rows: Sequence[np.ndarray]) -> np.ndarray:
         """One trial's lists of rows as an index for all trials."""

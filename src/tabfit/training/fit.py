@@ -4,7 +4,6 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
@@ -20,6 +19,7 @@ from tabfit.training.trainer import check_trainer_settings
 
 # Trials that differ in nothing else can share a stack.
 STACKABLE = ("seed", "model.lr", "model.weight_decay")
+RIDGE = {"kind": "linear", "optimizer": "newton", "weight_decay": None, "loss": "mse"}
 
 
 class Diverged(TabfitError):
@@ -63,28 +63,18 @@ class Fitting:
         """Ridge regression on the same features and folds, without intervals."""
         ridge = self._ridge
         predictor = self._predictor(ridge, 0, self._trials[0])
-        return Fit(
-            predictor, {}, {}, ridge.val_rows, _unbiased(predictor, ridge, ridge.held_out[0])
-        )
+        predictions = _unbiased(predictor, ridge, ridge.held_out[0])
+        return Fit(predictor, {}, {}, ridge.val_rows, predictions)
 
     @cached_property
     def _ridge(self) -> StackRun:
         settings = self._trials[0]
-        own: dict[str, Any] = {
-            "kind": "linear",
-            "optimizer": "newton",
-            "weight_decay": None,
-            "loss": "mse",
-        }
-        model = LinearSettings(
-            **settings.model.model_dump(include=set(ModelSettings.model_fields)) | own
-        )
+        shared = settings.model.model_dump(include=set(ModelSettings.model_fields))
+        model = LinearSettings.model_validate(shared | RIDGE)
         if model == settings.model:
             return self._run
-        return StackRun(
-            self._dataset,
-            [settings.model_copy(update={"model": model, "trainer": settings.helper_trainer()})],
-        )
+        trial = settings.model_copy(update={"model": model, "trainer": settings.helper_trainer()})
+        return StackRun(self._dataset, [trial])
 
     def _predictor(self, run: StackRun, trial: int, settings: Settings) -> Predictor:
         about, network = self._dataset.about, run.network(trial)
@@ -111,7 +101,7 @@ class Fitting:
         predictor.recipe.parts["main"].model = run.model.model_copy(
             update={"lr": model.lr, "weight_decay": model.weight_decay}
         )
-        facts = {"steps": run.data.length.steps, "best_step": run.module.best_step[trial].item()}
+        facts = {"steps": run.data.length.steps, "best_step": run.module.keeper.step[trial].item()}
         if penalties := getattr(run.module, "penalties", None):
             facts["ridge_penalty"] = penalties[trial]
         if isinstance(model, MlpSettings) and model.blend and len(held_out):

@@ -21,10 +21,8 @@ def level_means(
     folds, size, rows = data.about.split.folds, front.means.shape[1], data.train_rows
     sums, counts = np.zeros((2, folds + 1, size))
     fold = data.fold[rows].astype(np.int64)
-    fold_sums, fold_rows = (
-        np.bincount(fold, y[rows], folds + 1),
-        np.bincount(fold, minlength=folds + 1),
-    )
+    fold_sums = np.bincount(fold, y[rows], folds + 1)
+    fold_rows = np.bincount(fold, minlength=folds + 1)
     for column, offset in zip(front.large.tolist(), front.offset.tolist(), strict=True):
         codes = data.x[rows, column].astype(np.int64)
         known = codes >= 0

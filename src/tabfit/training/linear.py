@@ -6,12 +6,15 @@ import torch
 from torch import Tensor
 
 from tabfit.networks.linear import Linear
+from tabfit.table.text import unused_name
 from tabfit.training.data import Block, Steps
 from tabfit.training.module import StackModule
 
 PENALTIES = torch.logspace(-3, 5, 33, dtype=torch.float64)
 LEAST_SQUARES = 1e-6
 MOST_COEFFICIENT_CURVES = 3
+# Few enough to stay in the cache.
+PIECE_ROWS = 512
 
 
 class LinearModule(StackModule):
@@ -40,9 +43,13 @@ class LinearModule(StackModule):
             error = self.network.compute(self.weights, (inputs,)) - y
             error = error.abs().clamp(min=1e-4 * self.data.y_variance**0.5).copysign(error)
             weight = weight * self.loss.slope(error, torch.zeros_like(error)) / error
-        rows = torch.cat([inputs, torch.stack([torch.ones_like(y), y], dim=2)], dim=2).double()
-        rows *= weight.double().sqrt()[..., None]
-        self._sums = rows.mT @ rows if self._sums is None else self._sums.baddbmm_(rows.mT, rows)
+        whole = torch.cat([inputs, torch.stack([torch.ones_like(y), y], dim=2)], dim=2)
+        if self._sums is None:
+            self._sums = whole.new_zeros(len(whole), *[whole.shape[2]] * 2, dtype=torch.float64)
+        roots = weight.double().sqrt()[..., None]
+        for rows, root in zip(whole.split(PIECE_ROWS, 1), roots.split(PIECE_ROWS, 1), strict=True):
+            weighted = rows.double().mul_(root)
+            self._sums.baddbmm_(weighted.mT, weighted)
 
     def _solve(self) -> None:
         assert self._sums is not None
@@ -57,9 +64,8 @@ class LinearModule(StackModule):
 
         penalties = self._candidates().to(self.device)
         each = penalties.repeat_interleave(len(self.data.members), dim=0)
-        weights = directions @ (
-            projected / (eigenvalues.clamp(min=1e-30)[..., None] + each[:, None])
-        )
+        curvature = eigenvalues.clamp(min=1e-30)[..., None] + each[:, None]
+        weights = directions @ (projected / curvature)
         biases = means[:, -1:] - means[:, :-2].mT @ weights
         best = self._validate(weights.float(), biases.float())
         self.penalties = penalties.gather(1, best[:, None]).flatten().tolist()
@@ -69,13 +75,13 @@ class LinearModule(StackModule):
 
     def _candidates(self) -> Tensor:
         """[trials, penalties]."""
-        open_choice = (
-            PENALTIES if self.has_validation else torch.full_like(PENALTIES, LEAST_SQUARES)
-        )
-        given = (trial.model.weight_decay for trial in self.trials)
-        return torch.stack(
-            [open_choice if own is None else torch.full_like(PENALTIES, own) for own in given]
-        )
+        candidates = PENALTIES.repeat(len(self.trials), 1)
+        for own, trial in zip(candidates, self.trials, strict=True):
+            if trial.model.weight_decay is not None:
+                own.fill_(trial.model.weight_decay)
+            elif not self.has_validation:
+                own.fill_(LEAST_SQUARES)
+        return candidates
 
     def _validate(self, weights: Tensor, biases: Tensor) -> Tensor:
         """Each trial's best penalty, by its place among the candidates."""
@@ -101,7 +107,5 @@ def coefficient_metrics(slopes: dict[str, float], intercept: float) -> dict[str,
     metrics = {"intercept": intercept}
     for name, slope in slopes.items():
         key = "coefficient/" + re.sub(r"\W+", "_", name, flags=re.ASCII)[:100]
-        while key in metrics:
-            key += "_"
-        metrics[key] = slope
+        metrics[unused_name(key, metrics, "_")] = slope
     return metrics

@@ -47,32 +47,24 @@ class MlpModule(StackModule):
 
     def _adapt_decay(self) -> None:
         """The noisier the target and the fewer the rows, the stronger the weight decay."""
-        noise = (self.lowest_loss / self.loss_of_mean).nan_to_num(posinf=0.1).clamp(max=1)
+        noise = (self.keeper.lowest_loss / self.loss_of_mean).nan_to_num(posinf=0.1).clamp(max=1)
         scarcity = 1000 / max(500, self.data.dataset.about.split.train_rows)
-        extra = (
-            self.settings.noise_decay * scarcity * noise.repeat_interleave(len(self.data.members))
-        )
+        by_member = noise.repeat_interleave(len(self.data.members))
+        extra = self.settings.noise_decay * scarcity * by_member
         self.optimizer.decay.copy_(self._base_decay + extra[:, None])
 
     def after_step(self, steps_done: int) -> None:
         """Learn on validation rows how much detail each number's curves should have (RMSprop)."""
         if not self._sharpens_on or steps_done % SHARPEN_EVERY:
             return
-        length, sharpness, turn = (
-            self.data.length,
-            self.weights["sharpness"],
-            steps_done // SHARPEN_EVERY,
-        )
-        rows = (
-            np.arange(min(length.batch_size, self._sharpens_on)) + turn * length.batch_size
-        ) % self._sharpens_on
+        length, sharpness = self.data.length, self.weights["sharpness"]
+        turn, count = steps_done // SHARPEN_EVERY, min(length.batch_size, self._sharpens_on)
+        rows = (np.arange(count) + turn * length.batch_size) % self._sharpens_on
         block = self.data.block(self.val_index[:, rows])
         output = self.network.compute(self.network.combine(self.weights), block.encoded)
-        (gradient,) = torch.autograd.grad(
-            output, sharpness, self.loss.slope(output.detach(), block.y) * block.weight
-        )
+        slope = self.loss.slope(output.detach(), block.y) * block.weight
+        (gradient,) = torch.autograd.grad(output, sharpness, slope)
         self.sharpness_square.lerp_(gradient.square(), max(0.1, 1 / turn))
         size = SHARPEN_REACH * SHARPEN_EVERY / length.steps * self.optimizer.shares[steps_done - 1]
-        sharpness.data.addcdiv_(gradient, self.sharpness_square.sqrt() + 1e-12, value=-size).clamp_(
-            max=SHARPEST
-        )
+        sharpness.data.addcdiv_(gradient, self.sharpness_square.sqrt() + 1e-12, value=-size)
+        sharpness.data.clamp_(max=SHARPEST)

@@ -1,7 +1,7 @@
 """The training core that both LightningModules stand on."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -11,8 +11,9 @@ from torch import Tensor
 
 from tabfit.networks.stack import Stack
 from tabfit.settings.schema import Settings
-from tabfit.table.summary import evenly
+from tabfit.table.sampling import evenly
 from tabfit.training.data import StackData, Steps
+from tabfit.training.keeper import Keeper
 from tabfit.training.losses import Loss
 from tabfit.training.optimizer import Rates, StackOptimizer
 from tabfit.training.replay import Replay
@@ -21,8 +22,7 @@ Curves = dict[str, list[tuple[int, float]]]
 
 # Losses are measured on about this many rows a member.
 TRAIN_CHECK_ROWS, VAL_CHECK_ROWS = 400, 2000
-# Weights from the first step must have a loss this much lower to be preferred to the last.
-EARLY_HANDICAP = 0.1
+# Times the loss of predicting zero.
 DIVERGED = 1000
 # torch sums more than this on several threads, and the result would depend on their number.
 SERIAL_ROWS = 32_000
@@ -31,12 +31,8 @@ SERIAL_ROWS = 32_000
 class StackModule(LightningModule):
     """Trains several trials at once, each with the same list of members."""
 
-    best: Tensor
-    best_loss: Tensor
-    best_step: Tensor
-    kept_loss: Tensor
-    lowest_loss: Tensor
-    waited: Tensor
+    has_masks = False
+    can_checkpoint = True
 
     def __init__(
         self, network: Stack, data: StackData, trials: Sequence[Settings], loss: Loss
@@ -48,11 +44,7 @@ class StackModule(LightningModule):
         self.curves: list[Curves] = [{} for _ in trials]
         self.has_validation = data.members[0].scores_on is not None
         size = sum(weight[0].numel() for weight in network.parameters())
-        self.register_buffer("best", torch.zeros(network.members, size))
-        for name in ("best_loss", "kept_loss", "lowest_loss"):
-            self.register_buffer(name, torch.full((len(trials),), torch.inf))
-        for name in ("best_step", "waited"):
-            self.register_buffer(name, torch.zeros(len(trials), dtype=torch.long))
+        self.keeper = Keeper(self.settings, data.length, len(trials), network.members, size)
         self._train_index = data.padded([evenly(own, TRAIN_CHECK_ROWS) for own in data.train_rows])
         most = max(VAL_CHECK_ROWS, len(data.val_rows[0]) // 50)
         self.val_index = data.padded([evenly(own, most) for own in data.val_rows])
@@ -66,9 +58,7 @@ class StackModule(LightningModule):
         self.optimizer = StackOptimizer(self.network, models, self.data.length.steps)
         self.weights = self.network.named_weights()
         self._learnt = [self.weights[name] for name in self.optimizer.learnt]
-        self._step: Callable[..., None] = (
-            Replay(self.step) if self.device.type == "cuda" else self.step
-        )
+        self._step = Replay(self.step) if self.device.type == "cuda" else self.step
         return self.optimizer
 
     def training_step(self, steps: Steps) -> None:
@@ -80,9 +70,8 @@ class StackModule(LightningModule):
     def take_steps(self, steps: Steps) -> None:
         encoded, y, weight = steps.block
         shares = weight / (weight > 0).sum(2, keepdim=True)
-        inputs = zip(
-            *self.optimizer.rates(steps.start, steps.stop), y, shares, *encoded, strict=True
-        )
+        rates = self.optimizer.rates(steps.start, steps.stop)
+        inputs = zip(*rates, y, shares, *encoded, strict=True)
         for step, tensors in enumerate(inputs, start=steps.start):
             self._step(*tensors, *self.masks(step))
             self.after_step(step + 1)
@@ -100,12 +89,8 @@ class StackModule(LightningModule):
         encoded, masks = (inputs[:-1], inputs[-1]) if self.has_masks else (inputs, None)
         output = self.network.compute(self.network.combine(self.weights), encoded, masks)
         slope = self.loss.slope(output.detach(), y).mul_(shares)
-        self.optimizer.update(
-            torch.autograd.grad(output, self._learnt, slope), Rates(lr, corrected, averaging)
-        )
-
-    has_masks = False
-    can_checkpoint = True
+        gradients = torch.autograd.grad(output, self._learnt, slope)
+        self.optimizer.update(gradients, Rates(lr, corrected, averaging))
 
     def masks(self, step: int) -> list[Tensor]:
         return []
@@ -119,36 +104,20 @@ class StackModule(LightningModule):
     @torch.no_grad()
     def check(self) -> None:
         """Measure the losses with the weights at rest, and keep each trial's best weights."""
-        step, length = self.data.steps_done, self.data.length
-        self._checked = step
+        step = self._checked = self.data.steps_done
         losses = {"train_loss": self._mean_loss(self._train_index)}
-        patience = self.settings.patience or len(length.check_steps)
-        keep = running = self.waited < patience
         if self.has_validation:
-            losses["val_loss"] = loss = self._mean_loss(self.val_index)
-            self.waited = torch.where(running & (loss < self.lowest_loss), 0, self.waited + 1)
-            self.lowest_loss = torch.fmin(self.lowest_loss, loss)
-            if self.settings.restore_best:
-                # One step for all of a trial's folds: a choice for each would flatter its own rows.
-                judged = loss * (1 + self.handicap * (1 - step / length.steps))
-                keep = running & (judged < self.best_loss)
-                self.best_loss[keep] = judged[keep]
-        members = keep.repeat_interleave(len(self.data.members))
-        self.best[members] = self.optimizer.result[members]
-        self.best_step[keep], self.kept_loss[keep] = step, losses["train_loss"][keep]
+            losses["val_loss"] = self._mean_loss(self.val_index)
+        were_running = self.keeper.running.nonzero().flatten().tolist()
+        self.keeper.offer(self.optimizer.result, step, losses["train_loss"], losses.get("val_loss"))
 
         unit = self.loss.in_target_units(self.data.target.spread)
-        position = step // length.epoch_steps if self.settings.epochs else step
+        position = step // self.data.length.epoch_steps if self.settings.epochs else step
         values = {name: own.tolist() for name, own in losses.items()}
-        for trial in running.nonzero().flatten().tolist():
+        for trial in were_running:
             point = {name: own[trial] * unit for name, own in values.items()}
             self._record(trial, position, point | self.further_curves(trial))
-        self.trainer.should_stop |= bool((self.waited >= patience).all())
-
-    @property
-    def handicap(self) -> float:
-        """Under a falling learning rate, late weights are better than their lead suggests."""
-        return 0 if self.settings.schedule == "constant" else EARLY_HANDICAP
+        self.trainer.should_stop |= not self.keeper.running.any()
 
     def _record(self, trial: int, position: int, point: dict[str, float]) -> None:
         point = {name: float(value) for name, value in point.items() if math.isfinite(value)}
@@ -162,27 +131,22 @@ class StackModule(LightningModule):
         combined = self.network.combine(self.optimizer.unflatten(self.optimizer.result))
         total, count = torch.zeros(2, self.network.members, device=self.device)
         for block in self.data.blocks(index, for_training=index is self._train_index):
-            total += (
-                self.loss.value(self.network.compute(combined, block.encoded), block.y)
-                * block.weight
-            ).sum(1)
+            output = self.network.compute(combined, block.encoded)
+            total += (self.loss.value(output, block.y) * block.weight).sum(1)
             count += block.weight.sum(1)
         return total.view(len(self.trials), -1).sum(1) / count.view(len(self.trials), -1).sum(1)
 
     def on_train_end(self) -> None:
         if self._checked != self.data.steps_done:  # Stopped by `trainer.max_time`.
             self.check()
-        self.optimizer.values.copy_(self.best)
+        self.optimizer.values.copy_(self.keeper.weights)
 
     def diverged(self, trial: int) -> bool:
         """Whether the kept weights are far worse than predicting nothing at all."""
-        return not self.kept_loss[trial] <= DIVERGED * self._loss_of_zero
+        return not self.keeper.train_loss[trial] <= DIVERGED * self._loss_of_zero
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        checkpoint["curves"] = self.curves
+        checkpoint.update(curves=self.curves, checked=self._checked)
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        self.curves, self._checked = (
-            checkpoint["curves"],
-            checkpoint[type(self.data).__qualname__]["step"],
-        )
+        self.curves, self._checked = checkpoint["curves"], checkpoint["checked"]

@@ -62,12 +62,10 @@ class StackOptimizer(torch.optim.Optimizer):
         size = sum(sizes[: len(self._others)])
         self._plain = self.values[:, :size]
         by_name = new([[rules[name].rate, rules[name].decays] for name in order])
-        rate, self._decays = by_name.T.repeat_interleave(new(sizes).long(), dim=1)
+        rate, self._decays = by_name.T.repeat_interleave(new(sizes, dtype=torch.long), dim=1)
         self._rate = None if (rate == 1).all() else rate[:size]
         self.decay = new([[model.weight_decay or 0.0] for model in models])
-        self._has_decay = any(
-            model.weight_decay or getattr(model, "noise_decay", 0) for model in models
-        )
+        self._has_decay = bool(self.decay.any() or getattr(models[0], "noise_decay", 0))
         self._second = 0.95 if self.kind == "muon" else 0.999
         self._averaging = getattr(models[0], "averaging", 0)
         self.state[self.values] = {
@@ -95,10 +93,9 @@ class StackOptimizer(torch.optim.Optimizer):
         step, share = np.arange(start + 1, stop + 1), self.shares[start:stop]
         correction = np.sqrt(1 - self._second**step) / (1 - MOMENTUM**step)
         averaging = np.maximum(1 / max(1, self._averaging * self._steps), 3 / (step + 2))
-        table = self.values.new_tensor(np.array([share, share * correction, averaging]))[
-            ..., None, None
-        ]
-        return Rates(table[0] * self._lr, table[1] * self._lr, table[2])
+        table = self.values.new_tensor(np.array([share, share * correction, averaging]))
+        plain, corrected, averaged = table[..., None, None]
+        return Rates(plain * self._lr, corrected * self._lr, averaged)
 
     def update(self, gradients: Sequence[Tensor], rates: Rates) -> None:
         """`gradients` are those of `learnt`."""
@@ -107,18 +104,17 @@ class StackOptimizer(torch.optim.Optimizer):
         if self._has_decay and self.kind in ("sgd", "adam"):
             gradient.addcmul_(values * self._decays[: values.shape[1]], self.decay)
         elif self._has_decay:
-            self.values.addcmul_(
-                self.values * self._decays, (self.decay * rates.lr).clamp_(max=0.5), value=-1
-            )
+            shrinkage = (self.decay * rates.lr).clamp_(max=0.5)
+            self.values.addcmul_(self.values * self._decays, shrinkage, value=-1)
 
         direction, lr = gradient, rates.lr
         if self.kind != "sgd":
             mean = state["mean"].lerp_(gradient, 1 - MOMENTUM)
             square = state["square"].lerp_(gradient.square_(), 1 - self._second)
             direction, lr = square.add(1e-20).rsqrt_().mul_(mean), rates.corrected
-        values.addcmul_(
-            direction if self._rate is None else direction.mul_(self._rate), lr, value=-1
-        )
+        if self._rate is not None:
+            direction.mul_(self._rate)
+        values.addcmul_(direction, lr, value=-1)
 
         for name, own in zip(self._matrices, gradients[count:], strict=True):
             ahead = own.lerp(state[name].lerp_(own, 1 - MOMENTUM), MOMENTUM)

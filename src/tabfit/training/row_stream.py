@@ -13,9 +13,8 @@ class RowStream:
     def __init__(self, rows: np.ndarray, seed: Sequence[int] | None, padded_to: int) -> None:
         """Without a seed the rows come in file order, and an epoch ends with a short batch."""
         self._seed = seed
-        self._rows = (
-            rows if seed else np.pad(rows, (0, -len(rows) % padded_to), constant_values=PADDING)
-        )
+        padding = 0 if seed else -len(rows) % padded_to
+        self._rows = np.pad(rows, (0, padding), constant_values=PADDING) if padding else rows
         self._epoch, self._order = -1, self._rows
 
     def stretch(self, start: int, stop: int) -> np.ndarray:

@@ -13,7 +13,7 @@ from tabfit.features.dataset import Dataset
 from tabfit.networks.build import build_network
 from tabfit.networks.stack import Stack
 from tabfit.settings.schema import Settings
-from tabfit.table.summary import evenly
+from tabfit.table.sampling import evenly
 from tabfit.training.callbacks import Progress, TimedCheckpoint
 from tabfit.training.data import StackData
 from tabfit.training.linear import LinearModule
@@ -50,13 +50,13 @@ class StackRun:
         loss: type[Loss] = Loss,
     ) -> None:
         settings, watchers = trials[0], watchers or Watchers()
-        self.model, self.data = sized(settings.model, dataset), StackData(dataset, trials)
-        data, network = (
-            self.data,
-            build_network(dataset.about.features, self.model, len(self.data.seeds)),
-        )
+        self.model = sized(settings.model, dataset)
+        self.data = data = StackData(dataset, trials)
+        network = build_network(dataset.about.features, self.model, len(data.seeds))
         step_work = sum(map(torch.numel, network.parameters())) * data.length.batch_size
         accelerator = choose_accelerator(settings.trainer, step_work * data.length.steps)
+        if data.is_newton:  # Every pair of features is multiplied; in float64, no job for a GPU.
+            step_work *= network.expansion.width
         callbacks: list[Callback] = [Progress(watchers.advance)] if watchers.advance else []
         if checkpoint := watchers.checkpoint:
             callbacks.append(TimedCheckpoint(checkpoint, settings.trainer["checkpoint_seconds"]))
@@ -71,18 +71,16 @@ class StackRun:
             trainer = build_trainer(settings.trainer, accelerator, callbacks, watchers.logger)
             resume_from = checkpoint if checkpoint and checkpoint.exists() else None
             trainer.fit(self.module, datamodule=data, ckpt_path=resume_from, weights_only=True)
-            self.val_rows, self.held_out = self._held_out_predictions(
-                network.to(trainer.strategy.root_device)
-            )
+            network.to(trainer.strategy.root_device)  # Lightning has moved it off the device.
+            self.val_rows, self.held_out = self._held_out_predictions(network)
             network.cpu()
             data.drop_resident_rows()
 
     def network(self, trial: int) -> Stack:
         """The members of a trial that predict, as a float32 network of their own."""
         members = self.data.members
-        predicting = [
-            trial * len(members) + at for at, member in enumerate(members) if member.predicts
-        ]
+        first = trial * len(members)
+        predicting = [first + at for at, member in enumerate(members) if member.predicts]
         network = build_network(self.data.dataset.about.features, self.model, len(predicting))
         network.load_state_dict(self.module.network.state_of(predicting))
         return network
@@ -94,16 +92,14 @@ class StackRun:
         if not index.size:
             return np.empty(0, dtype=int), np.empty((data.trial_count, 0))
         combined = network.combine(network.named_weights())
-        outputs = torch.cat(
-            [network.compute(combined, block.encoded) for block in data.blocks(index)], dim=1
-        )
+        pieces = [network.compute(combined, block.encoded) for block in data.blocks(index)]
+        outputs = torch.cat(pieces, dim=1)
         own = index[: len(data.members)]
         by_trial = outputs.cpu().numpy().reshape(data.trial_count, *own.shape)[:, own != PADDING]
         # With repeats, several members score on one row.
         rows, position = np.unique(own[own != PADDING], return_inverse=True)
-        return rows, np.array([np.bincount(position, trial) for trial in by_trial]) / np.bincount(
-            position
-        )
+        sums = np.array([np.bincount(position, trial) for trial in by_trial])
+        return rows, sums / np.bincount(position)
 
 
 def _generator(seed: Sequence[int]) -> torch.Generator:

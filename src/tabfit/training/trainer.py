@@ -23,6 +23,7 @@ OWN = ("accelerator", "devices", "precision", "checkpoint_seconds")
 GPU_WORK = 2e10
 # Multiply-adds in one step that it takes to keep a further thread busy.
 THREAD_WORK = 2e7
+LIGHTNING_LOGGERS = ("pytorch_lightning", "lightning_fabric", "lightning")
 
 
 def check_trainer_settings(settings: Mapping[str, Any]) -> None:
@@ -91,9 +92,7 @@ def build_trainer(
 @contextmanager
 def training_conditions(step_work: float) -> Iterator[None]:
     """Quiet and quick while training; the caller's process is left as it was."""
-    loggers = [
-        logging.getLogger(name) for name in ("pytorch_lightning", "lightning_fabric", "lightning")
-    ]
+    loggers = [logging.getLogger(name) for name in LIGHTNING_LOGGERS]
     levels, threads = [logger.level for logger in loggers], torch.get_num_threads()
     for logger in loggers:
         logger.setLevel(logging.ERROR)

@@ -1,9 +1,7 @@
 """Getting from a file to what training needs."""
 
 import hashlib
-import os
 import shutil
-import socket
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -11,9 +9,8 @@ from functools import cached_property
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-import psutil
-
 from tabfit.features.dataset import Dataset, featurize
+from tabfit.processes import has_ended, own_identity
 from tabfit.settings.digests import digest, file_digest, source_digests
 from tabfit.settings.project import data_file, scratch_folder
 from tabfit.settings.schema import Settings
@@ -29,10 +26,9 @@ class Inputs:
 
     @classmethod
     def build(cls, settings: Settings, folder: Path) -> "Inputs":
-        data_digest = file_digest(data_file(settings.data.path))
-        prepared = prepare(
-            open_file(data_file(settings.data.path), settings.data), settings, folder
-        )
+        path = data_file(settings.data.path)
+        data_digest = file_digest(path)
+        prepared = prepare(open_file(path, settings.data), settings, folder)
         return cls(prepared, featurize(prepared, settings, folder), data_digest)
 
     @property
@@ -56,11 +52,10 @@ def fingerprint(settings: Settings, data_digest: str) -> str:
 @contextmanager
 def workspace() -> Iterator[Path]:
     """A temporary folder on the project's disk, as the system's may be small or in memory."""
-    for stale in scratch_folder().glob(f"arrays-{socket.gethostname()}-*-*"):
-        if not psutil.pid_exists(int(stale.name.split("-")[-2])):
+    scratch = scratch_folder()
+    for stale in scratch.glob("arrays-*"):
+        if has_ended(stale.stem.removeprefix("arrays-")):
             shutil.rmtree(stale, ignore_errors=True)
-    prefix = f"arrays-{socket.gethostname()}-{os.getpid()}-"
-    with TemporaryDirectory(
-        prefix=prefix, dir=scratch_folder(), ignore_cleanup_errors=True
-    ) as folder:
+    prefix = f"arrays-{own_identity()}."
+    with TemporaryDirectory(prefix=prefix, dir=scratch, ignore_cleanup_errors=True) as folder:
         yield Path(folder)

@@ -1,7 +1,6 @@
 """What goes into a training's MLflow run."""
 
 import json
-from collections.abc import Mapping
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -11,30 +10,31 @@ from tabfit.evaluation.outcome import Outcome
 from tabfit.files import replacing
 from tabfit.predictor.predictor import Predictor
 from tabfit.settings.schema import Settings
+from tabfit.tracking import tags
 from tabfit.tracking.model_folder import write_model
-from tabfit.tracking.ranking import TASK_TAG, WARNING_TAG
 from tabfit.tracking.registry import OUTCOME
-from tabfit.tracking.runs import REFIT_TAG, SCORED_TAG, RunLog
+from tabfit.tracking.runs import RunLog
 from tabfit.tracking.store import Store
 from tabfit.workflow.inputs import Inputs, fingerprint
-
-FINGERPRINT_TAG = "tabfit.fingerprint"
+from tabfit.workflow.trials import needs_refit
 
 
 def start_run(
-    store: Store, settings: Settings, inputs: Inputs, name: str, tags: Mapping[str, str] = {}
+    store: Store, settings: Settings, inputs: Inputs, name: str, parent_id: str | None = None
 ) -> RunLog:
     own = {
-        FINGERPRINT_TAG: fingerprint(settings, inputs.data_digest),
-        TASK_TAG: inputs.task,
-        "tabfit.data_digest": inputs.data_digest,
-        "tabfit.split": inputs.prepared.split.description,
+        tags.FINGERPRINT: fingerprint(settings, inputs.data_digest),
+        tags.TASK: inputs.task,
+        tags.DATA_DIGEST: inputs.data_digest,
+        tags.SPLIT: inputs.prepared.split.description,
     }
     if warnings := inputs.dataset.about.warnings:
-        own[WARNING_TAG] = own["mlflow.note.content"] = " ".join(warnings)
-    run = RunLog.start(
-        store, store.experiment_id(settings.tracking.experiment), name, {**own, **tags}
-    )
+        own[tags.WARNING] = own[tags.NOTE] = " ".join(warnings)
+    if needs_refit(inputs.prepared):
+        own[tags.REFITTED] = "false"
+    if parent_id:
+        own[tags.PARENT] = parent_id
+    run = RunLog.start(store, store.experiment_id(settings.tracking.experiment), name, own)
     run.log(params=settings.flat())
     run.log_data(settings.data.path, inputs.data_digest)
     return run
@@ -51,7 +51,7 @@ def _log_model(run: RunLog, predictor: Predictor, folder: Path | None = None) ->
 
 def replace_model(run: RunLog, refitted: Predictor) -> None:
     _log_model(run, refitted)
-    run.log(tags={REFIT_TAG: "true"})
+    run.tag(tags.REFITTED, "true")
 
 
 def record(run: RunLog, outcome: Outcome, predictor: Predictor, folder: Path | None = None) -> None:
@@ -65,13 +65,12 @@ def record(run: RunLog, outcome: Outcome, predictor: Predictor, folder: Path | N
         "network.txt": predictor.network.summary(),
     }
     if coefficients := predictor.coefficients():
-        slopes, intercept = coefficients
-        texts["coefficients.json"] = json.dumps(
-            {"intercept": intercept, "slopes": slopes}, indent=1, ensure_ascii=False
-        )
+        named = {"intercept": coefficients[1], "slopes": coefficients[0]}
+        texts["coefficients.json"] = json.dumps(named, indent=1, ensure_ascii=False)
     run.log_files({name: text.encode() for name, text in texts.items()})
     run.log_curves(outcome.curves, outcome.metrics["train_seconds"])
-    run.log(
-        outcome.metrics,
-        tags={REFIT_TAG: "true"} if outcome.refitted else {SCORED_TAG: model_id},
-    )
+    run.log(outcome.metrics)
+    if outcome.refitted:
+        run.tag(tags.REFITTED, "true")
+    else:
+        run.tag(tags.SCORED_MODEL, model_id)

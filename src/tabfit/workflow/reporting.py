@@ -12,9 +12,9 @@ from tabfit.evaluation.verdict import summary_lines
 from tabfit.files import replacing
 from tabfit.predictor.predictor import Predictor
 from tabfit.terminal import note
+from tabfit.tracking import tags
 from tabfit.workflow.inputs import Inputs
 
-REPORT_TAG = "tabfit.reported"
 SHOWN_COEFFICIENTS = 4
 
 
@@ -50,10 +50,8 @@ def add_to_run(outcome: Outcome, files: dict[str, bytes]) -> None:
             if run := RunLog.reopen(store, outcome.run_id):
                 known = store.client.get_run(run.id).data.metrics
                 run.log_files(files)
-                run.log(
-                    {name: own for name, own in outcome.metrics.items() if name not in known},
-                    tags={REPORT_TAG: "true"},
-                )
+                run.log({name: own for name, own in outcome.metrics.items() if name not in known})
+                run.tag(tags.REPORTED, "true")
                 return
         except (MlflowException, TabfitError):
             continue

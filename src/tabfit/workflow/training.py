@@ -8,13 +8,14 @@ from tabfit.predictor.predictor import Predictor
 from tabfit.settings.project import scratch_folder
 from tabfit.settings.schema import Settings
 from tabfit.terminal import note, progress_bar
+from tabfit.tracking import tags
 from tabfit.tracking.logger import LiveCurves
 from tabfit.tracking.runs import RunLog
 from tabfit.tracking.store import Store
 from tabfit.training.fit import Diverged
 from tabfit.training.stack_run import Watchers
 from tabfit.workflow.inputs import Inputs, fingerprint
-from tabfit.workflow.recording import FINGERPRINT_TAG, record, start_run
+from tabfit.workflow.recording import record, start_run
 from tabfit.workflow.trials import Trained, add_costly_baselines, needs_refit, refit, train_trials
 
 
@@ -38,9 +39,7 @@ def train(
     except MlflowException:
         if store.is_own or trained is None or final is None:
             raise
-        note(
-            "The MLflow server failed, so this run is recorded in the project's own store instead."
-        )
+        note("The MLflow server failed, so this run is recorded in the project's own store.")
         with start_run(Store(local=True), settings, inputs, name).active() as local_run:
             record(local_run, trained.outcome, final, folder)
     for path in _checkpoints(run.id):
@@ -52,9 +51,8 @@ def _train(run: RunLog, settings: Settings, inputs: Inputs) -> tuple[Trained, Pr
     first, second = _checkpoints(run.id)
     refitting = needs_refit(inputs.prepared)
     with progress_bar("Training", total=1 + refitting) as bar:
-        (trained,) = train_trials(
-            inputs.dataset, [settings], Watchers(LiveCurves(run), bar.update, first)
-        )
+        watchers = Watchers(LiveCurves(run), bar.update, first)
+        (trained,) = train_trials(inputs.dataset, [settings], watchers)
         if isinstance(trained, Diverged):
             raise trained
         inputs.dataset.release_memory()
@@ -71,10 +69,9 @@ def _checkpoints(run_id: str) -> list[Path]:
 
 
 def _interrupted_run(store: Store, settings: Settings, inputs: Inputs) -> RunLog | None:
-    same = f"tags.`{FINGERPRINT_TAG}` = '{fingerprint(settings, inputs.data_digest)}'"
-    for run in store.runs(
-        same, "attributes.status != 'FINISHED'", "attributes.status != 'RUNNING'"
-    ):
+    same = f"tags.`{tags.FINGERPRINT}` = '{fingerprint(settings, inputs.data_digest)}'"
+    stopped = (f"attributes.status != '{status}'" for status in ("FINISHED", "RUNNING"))
+    for run in store.runs(same, *stopped):
         if any(path.exists() for path in _checkpoints(run.info.run_id)):
             note(f"Resuming run {run.info.run_id} from its checkpoint.")
             return RunLog.reopen(store, run.info.run_id, running=True)

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from tabfit.evaluation.baselines import boosting_baseline, mean_baseline, previous_value_baseline
-from tabfit.evaluation.metrics import Metrics, score
-from tabfit.evaluation.outcome import Outcome
+from tabfit.evaluation.metrics import score
+from tabfit.evaluation.outcome import Metrics, Outcome
 from tabfit.features.dataset import Dataset, featurize
 from tabfit.predictor.predictor import Predictor
 from tabfit.settings.schema import Settings
@@ -27,24 +27,19 @@ def train_trials(
     fitting = Fitting(dataset, trials, watchers)
     ridge = fitting.baseline()
     baselines = mean_baseline(dataset, ridge.val_rows)
-    baselines |= {
-        f"baseline_linear_{key}": own
-        for key, own in _score(ridge, dataset).items()
-        if key.endswith("_rmse")
-    }
-    results: list[Trained | Diverged] = []
-    for settings, result in zip(trials, fitting.results(), strict=True):
-        if isinstance(result, Diverged):
-            results.append(result)
-        else:
-            metrics = _score(result, dataset) | baselines | result.facts
-            results.append(
-                Trained(
-                    result.predictor,
-                    Outcome(settings=settings, metrics=metrics, curves=result.curves),
-                )
-            )
-    return results
+    for key, error in _score(ridge, dataset).items():
+        if key.endswith("_rmse"):
+            baselines[f"baseline_linear_{key}"] = error
+
+    def scored(settings: Settings, result: Fit) -> Trained:
+        metrics = _score(result, dataset) | baselines | result.facts
+        outcome = Outcome(settings=settings, metrics=metrics, curves=result.curves)
+        return Trained(result.predictor, outcome)
+
+    return [
+        result if isinstance(result, Diverged) else scored(settings, result)
+        for settings, result in zip(trials, fitting.results(), strict=True)
+    ]
 
 
 def _score(result: Fit, dataset: Dataset) -> Metrics:

@@ -1,0 +1,98 @@
+"""How a source becomes a typed table."""
+
+from collections.abc import Collection
+from contextlib import ExitStack
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from tabfit.settings.schema import DataSettings
+from tabfit.table.conventions import Conventions
+from tabfit.table.limits import MAX_ROWS, check_limit
+from tabfit.table.placeholders import placeholder_notes
+from tabfit.table.roles import decide_roles
+from tabfit.table.rows import Rows
+from tabfit.table.schema import Column, Role, Schema
+from tabfit.table.source import Source
+from tabfit.table.table import Table
+from tabfit.table.text import tidy
+from tabfit.table.typist import Typist
+
+READ_ROLES: tuple[Role, ...] = ("feature", "target", "weight", "helper")
+
+
+def read_table(
+    source: Source, data: DataSettings, helpers: Collection[str] = (), file: Path | None = None
+) -> Table:
+    """Type every row, a batch at a time, into the Parquet `file` or into memory."""
+    check_limit("rows", source.least_rows, MAX_ROWS, source.name)
+    schema = decide_roles(source, data, helpers)
+    typist = Typist(source, schema, data, schema.with_role(*READ_ROLES))
+    kept: list[Rows] = []
+    seen: dict[str, set[object]] = {column.name: set() for column in schema.with_role("feature")}
+    count, writer = 0, None
+    with ExitStack() as stack:
+        for _, rows in typist.batches():
+            count += len(rows)
+            check_limit("rows", count, MAX_ROWS, source.name)
+            _note_values(seen, rows)
+            if file is None:
+                kept.append(rows)
+                continue
+            batch = rows.to_arrow()
+            writer = writer or stack.enter_context(_writer(file, batch.schema, list(rows.levels)))
+            writer.write_table(batch)
+
+    table = Table(schema, count, list(source.notes.values()), file or kept)
+    first = next(table.batches())
+    _leave_out_constants(schema, seen, helpers)
+    _remember_conventions(schema, typist.conventions, data)
+    for column in schema.with_role(*READ_ROLES):
+        _remember_habits(column, typist.spellings.get(column.name, {}), first)
+    table.notes += placeholder_notes(first, schema)
+    return table
+
+
+def _writer(file: Path, schema: pa.Schema, categories: list[str]) -> pq.ParquetWriter:
+    return pq.ParquetWriter(
+        file, schema, compression="lz4", use_dictionary=categories, write_statistics=False
+    )
+
+
+def _remember_conventions(schema: Schema, found: Conventions, data: DataSettings) -> None:
+    """For a later file that does not prove its own."""
+    marks = list(found.decimals.values())
+    schema.decimal = data.decimal or max(marks, key=marks.count, default=None)
+    schema.day_first = found.orders
+    if data.day_first is not None:
+        schema.day_first = {c.name: data.day_first for c in schema.columns if c.kind == "date"}
+
+
+def _remember_habits(column: Column, spellings: dict[str, str], first: Rows) -> None:
+    column.spellings = {key: tidy(text) for key, text in spellings.items() if key and key != text}
+    if column.kind == "number":
+        values = np.nan_to_num(first.values[column.name])
+        column.counts_thousands = bool(np.median(np.abs(values)) >= 100 and not (values % 1).any())
+
+
+def _note_values(seen: dict[str, set[object]], rows: Rows) -> None:
+    """Collect enough of each column's values to tell whether it has more than one."""
+    for name, values in seen.items():
+        if len(values) > 1:
+            continue
+        if name in rows.levels:
+            values.update(rows.levels[name].counts())
+        else:
+            numbers = np.nan_to_num(rows.values[name], nan=np.inf, posinf=np.inf)
+            values.update((numbers.min(), numbers.max()))
+
+
+def _leave_out_constants(
+    schema: Schema, seen: dict[str, set[object]], helpers: Collection[str]
+) -> None:
+    parts = {name for moment in schema.moments for name in moment.parts.values()}
+    for column in schema.with_role("feature"):
+        if len(seen[column.name]) == 1 and column.name not in parts and column.name not in helpers:
+            column.role, column.reason = "left out", "constant"

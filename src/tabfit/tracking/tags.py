@@ -1,0 +1,26 @@
+"""The tags of tabfit's runs. Stored runs have them, so their names are fixed."""
+
+VERSION = "tabfit.version"
+PROCESS = "tabfit.process"
+ERROR = "tabfit.error"
+WARNING = "tabfit.warning"
+SPLIT = "tabfit.split"
+DATA_DIGEST = "tabfit.data_digest"
+# Equal for runs that were scored on the same rows of the same data.
+TASK = "tabfit.task"
+# Equal for runs with the same settings, data and code.
+FINGERPRINT = "tabfit.fingerprint"
+MODEL = "tabfit.model_id"
+# A trial's first model, which stays when the winner's is refitted.
+SCORED_MODEL = "tabfit.scored_model_id"
+# Only where the newest rows are test rows: "true" once the model has seen them, else "false".
+REFITTED = "tabfit.refitted_with_test_rows"
+REPORTED = "tabfit.reported"
+
+# On a sweep's run: what makes it the same sweep, and the run id of each table's winner.
+SWEEP = "tabfit.sweep"
+WINNERS = "tabfit.winner"
+
+# MLflow's own.
+PARENT = "mlflow.parentRunId"
+NOTE = "mlflow.note.content"
