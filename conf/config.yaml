@@ -17,6 +17,7 @@ data:
   weight: null           # a column of sample weights
   drop: []               # columns to leave out
   roles: {}              # column: number, category or date
+  keep_case: []          # columns in which `AA` and `Aa` are two categories
   missing: []            # further spellings of "missing", such as -200
   # null: read off the file.
   day_first: null

@@ -131,3 +131,22 @@ def test_a_model_with_lags_keeps_its_tail_and_takes_newer_history():
     )
     with pytest.warns(UserWarning, match="History is missing for the lags of 1 row"):
         model.predict(frame[["date"]][402:])
+
+
+def test_lags_over_several_series_ask_for_their_groups():
+    frame = pd.concat([daily(60, seed).assign(shop=f"s{seed}") for seed in range(3)])
+    (warning,) = dataset(frame, "features.lags=[1]", target="temp").about.warnings
+    assert warning.startswith("About 3 rows share each date")
+    grouped = dataset(frame, "features.lags=[1]", "features.lag_groups=[shop]", target="temp")
+    assert not grouped.about.warnings
+
+
+def test_letter_case_counts_where_it_is_all_that_differs_or_on_request():
+    rows = pd.DataFrame({"gene": ["AA", "Aa", "aa"] * 30, "unit": ["MW", "mW"] * 44 + ["W"] * 2})
+    rows["other"] = np.random.default_rng(0).normal(size=90)
+    y = np.arange(90) % 3 + 10 * (rows["unit"] == "MW")
+    merging = Regressor("linear").fit(rows, y)
+    assert np.ptp(merging.predict(rows[:3].assign(unit="W"))) > 1
+    assert "'MW', 'mW' in 'unit' count as one category" in merging.notes_[0]
+    keeping = Regressor("linear", ["data.keep_case=[unit]"]).fit(rows, y)
+    assert keeping.predict(rows) == pytest.approx(y, abs=0.01)

@@ -229,3 +229,9 @@ def test_too_many_rows_are_refused_before_they_are_read():
         file.truncate(2**31)  # Sparse, so it takes no room.
     with pytest.raises(TabfitError, match="200,000,000 rows"):
         read(None)
+
+
+def test_a_bare_share_among_percentages_is_named():
+    with pytest.raises(TabfitError, match=r"line 4, column 'rate': '0\.12' could be a share"):
+        read("rate,n\n12%,1\n40%,2\n0.12,3\n7%,4\n")
+    assert columns(read("rate,n\n12%,1\n40,2\n0,3\n7%,4\n"))["rate"] == [12, 40, 0, 7]

@@ -232,3 +232,20 @@ def test_a_gpu_agrees_with_the_processor(model):
         for own in ("cpu", "cuda")
     )
     assert on_gpu == pytest.approx(on_cpu, rel=0.01)
+
+
+@pytest.mark.parametrize("model", ["linear", "mlp"])
+def test_the_number_of_cores_does_not_change_the_model(model, monkeypatch):
+    monkeypatch.setattr("tabfit.training.trainer.THREAD_WORK", 1)
+    frame, found = houses(60_000), []
+    for threads in (2, 1):
+        torch.set_num_threads(threads)
+        found.append(predictions(f"model={model}", "model.effort=0.05", frame=frame))
+    assert found[0] == pytest.approx(found[1], rel=1e-5)
+
+
+def test_a_table_too_large_to_stay_encoded_gives_the_same_model(monkeypatch):
+    frame = houses(600).assign(shop=[f"s{number % 90}" for number in range(600)])
+    resident = predictions(*QUICK, frame=frame)
+    monkeypatch.setattr("tabfit.training.data.RESIDENT_BYTES", 0)
+    assert predictions(*QUICK, frame=frame) == pytest.approx(resident, rel=1e-6)

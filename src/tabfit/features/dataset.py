@@ -1,6 +1,7 @@
 """The result of the `featurize` stage: arrays to train on, and the recipe that made them."""
 
 import gc
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,7 +10,7 @@ import numpy as np
 from tabfit.errors import listing
 from tabfit.features.features import Features
 from tabfit.features.fitting import fit_features
-from tabfit.features.history import fit_history, lag_values
+from tabfit.features.history import History, fit_history, lag_values
 from tabfit.features.lags import plan_lags
 from tabfit.features.leaks import find_leak, leak_warning
 from tabfit.features.profile import Profile
@@ -82,8 +83,9 @@ def featurize(prepared: Prepared, settings: Settings, folder: Path | None = None
         split=prepared.split,
         features=features,
         profiles={name: Profile.fit(sample.values[name]) for name in features.columns},
-        warnings=([leak_warning(leak, settings)] if leak else []) + _lag_warnings(features),
+        warnings=[leak_warning(leak, settings)] if leak else [],
     )
+    about.warnings += _lag_warnings(features, history)
 
     weight = schema.name_of("weight")
     y = table.columns(schema.target).values[schema.target]
@@ -112,8 +114,14 @@ def featurize(prepared: Prepared, settings: Settings, folder: Path | None = None
     return Dataset.load(folder)
 
 
-def _lag_warnings(features: Features) -> list[str]:
+def _lag_warnings(features: Features, history: History | None) -> Iterator[str]:
+    if not features.lags or not history:
+        return
     used = {own.name for own in features.inputs}
-    lags = features.lags.lags if features.lags else []
-    unused = [lag.name for lag in lags if lag.name not in used]
-    return [f"The training rows have too little history for {listing(unused)}."] if unused else []
+    if unused := [lag.name for lag in features.lags.lags if lag.name not in used]:
+        yield f"The training rows have too little history for {listing(unused)}."
+    if history.rows_a_time >= 1.5:
+        yield (
+            f"About {history.rows_a_time:,.0f} rows share each date, so a lag is their average. "
+            "If they are separate series, name what tells them apart in features.lag_groups."
+        )

@@ -19,6 +19,7 @@ class History:
         self._plan = plan
         self._group_numbers: dict[str, int] = {}
         self._series = {}
+        self.rows_a_time = 1.0
         keys, dated = self.keys_of(rows), ~np.isnan(rows.values[plan.moment])
         for column in plan.columns:
             values = rows.values.get(column, np.full(len(rows), np.nan))
@@ -31,6 +32,7 @@ class History:
                 own_keys = np.concatenate([old[kept], own_keys])
                 values = np.concatenate([np.array(tail.values)[kept], values])
             distinct, position = np.unique(own_keys, return_inverse=True)
+            self.rows_a_time = len(values) / max(1, len(distinct))
             self._series[column] = distinct, np.bincount(position, values) / np.bincount(position)
 
     def keys_of(self, rows: Rows) -> np.ndarray:

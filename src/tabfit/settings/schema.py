@@ -53,6 +53,7 @@ class DataSettings(ReadingSettings):
     target: str | None
     weight: str | None
     drop: Names
+    keep_case: Names = Field(default_factory=list)
     roles: dict[str, Literal["number", "category", "date"]]
 
 

@@ -70,7 +70,11 @@ def find_kind(name: str, cells: pa.Array, missing: Collection[str], given: Kind 
                 return found("category", "codes with leading zeros")
             values = np.repeat([n.value for n in numbers.values()], [texts[t] for t in numbers])
             finding = found("number", f"numbers in {unit}" if unit else "numbers", unit=unit)
-            return _as_numbers(finding, values, given)
+            finding = _as_numbers(finding, values, given)
+            if unit:
+                marked = (number.value for number in numbers.values() if number.unit == unit)
+                finding.column.is_fraction = any(0 < abs(value) <= 1 for value in marked)
+            return finding
         if len(numbers) > 20 and (len(units) < 3 or units[""]):  # Else codes, like seat 11C.
             return found("number", "numbers", unit=unit * (units[""] == 0))
     if _mostly(texts, dates.looks_like_date):
@@ -106,8 +110,7 @@ def _as_numbers(finding: Finding, values: np.ndarray, given: Kind | None) -> Fin
     if not len(values):
         column.kind, column.reason = given, "empty"
         return finding
-    small = np.abs(values) <= 1
-    column.is_fraction = bool((small & (values != 0)).any() if column.unit else small.all())
+    column.is_fraction = bool((np.abs(values) <= 1).all())
     words = name_words(column.name)
     if not given and DATE_WORDS.intersection(words) and _are_dates(values):
         column.kind, column.reason = "date", "numbers that spell dates"

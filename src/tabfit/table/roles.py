@@ -10,6 +10,7 @@ from tabfit.errors import TabfitError, listing
 from tabfit.settings.schema import DataSettings
 from tabfit.table.formats import naming_damage
 from tabfit.table.kinds import Finding, find_kind, part_named
+from tabfit.table.letter_case import settle_case
 from tabfit.table.moments import find_moments
 from tabfit.table.schema import Column, Kind, Schema
 from tabfit.table.source import Source
@@ -27,6 +28,7 @@ def decide_roles(source: Source, data: DataSettings, helpers: Collection[str] = 
 
     target, weight = named(data.target, "data.target"), named(data.weight, "data.weight")
     dropped = {named(name, "data.drop") for name in data.drop}
+    cased = {named(name, "data.keep_case") for name in data.keep_case}
     chosen = {named(name, "data.roles"): kind for name, kind in data.roles.items()}
     given: dict[str | None, Kind] = dict.fromkeys(source.declared_categories, "category")
     given |= chosen | {target: "number", weight: "number"}
@@ -44,6 +46,9 @@ def decide_roles(source: Source, data: DataSettings, helpers: Collection[str] = 
             column.reason = "set in data.roles"
         elif reason := _identifier(finding):
             _leave_out(column, reason)
+        column.keeps_case = name in cased
+        if column.label == "category" and name not in cased and (note := settle_case(finding)):
+            source.notes.setdefault("case", note)
 
     columns = [finding.column for finding in findings.values()]
     if not any(column.role == "feature" for column in columns):

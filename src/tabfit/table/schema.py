@@ -23,6 +23,7 @@ class Column(Record):
     """Its values were whole and reached the thousands, so `1.250` means 1250 here."""
     spellings: dict[str, str] = {}
     """How the first categories were written, where that differs from their keys."""
+    keeps_case: bool = False
     form: Literal["plain", "clock", "month name"] = "plain"
 
     def shown(self, key: str) -> str:

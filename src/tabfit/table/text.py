@@ -35,19 +35,19 @@ def tidy(text: str) -> str:
     return " ".join(unicodedata.normalize("NFC", text).replace("\ufeff", "").split())
 
 
-def fold(text: str) -> str:
+def fold(text: str, keep_case: bool = False) -> str:
     """What is left of a text when letter case, spacing and Unicode form do not count."""
     if not text.isascii() or "\0" in text:
         text = unicodedata.normalize("NFKC", text).translate(_PLAIN)
-    return " ".join(text.casefold().split())
+    return " ".join((text if keep_case else text.casefold()).split())
 
 
-def category_key(text: str) -> str:
+def category_key(text: str, keep_case: bool = False) -> str:
     """One key for all spellings of a category, `4` and `4.0` too. Missing is the empty key."""
-    key = fold(text)
+    key = fold(text, keep_case)
     if padded := _ZEROS_AFTER_POINT.fullmatch(key):
         return padded[1] or padded[2]
-    return "" if key in MISSING_CATEGORIES else key.rstrip(".") or key
+    return "" if key.casefold() in MISSING_CATEGORIES else key.rstrip(".") or key
 
 
 def name_key(name: str) -> str:

@@ -101,11 +101,11 @@ class Typist:
     def _categories(self, column: Column, cells: pa.Array) -> Levels:
         encoded = cells.dictionary_encode(null_encoding="encode")
         texts = list(map(as_text, encoded.dictionary.to_pylist()))
-        keys = list(map(category_key, texts))
+        keys = [category_key(text, column.keeps_case) for text in texts]
         spelt = self.spellings.setdefault(column.name, {})
         for key, text in islice(zip(keys, texts, strict=True), max(0, SPELLINGS - len(spelt))):
             spelt.setdefault(key, text)
-        keys = ["" if key in self._missing else key for key in keys]
+        keys = ["" if key.casefold() in self._missing else key for key in keys]
         return Levels(encoded.indices.to_numpy(), keys)
 
     def _dates(self, column: Column, name: str, batch: Cells) -> np.ndarray:
@@ -129,10 +129,10 @@ class Typist:
             return map_distinct(cells, _month_number)
         decimal = self.conventions.decimal(name, batch, column.counts_thousands)
         words = self._words | TRUTH_VALUES if column.is_fraction else self._words
-        values = self._cleared(parse_numbers(cells, decimal, words, partial(_in_unit_of, column)))
-        if column.unit == "%" and not holds(cells, b"%"):
-            return _unless_bare_share(column, values)
-        return values
+        has_percent = column.unit == "%" and holds(cells, b"%", "％".encode())
+        in_own_unit = partial(_in_unit_of, column, has_percent)
+        values = self._cleared(parse_numbers(cells, decimal, words, in_own_unit))
+        return values if has_percent else _unless_bare_share(column, values)
 
     def _cleared(self, values: np.ndarray) -> np.ndarray:
         values = values.astype(np.float64, copy=False)
@@ -159,7 +159,9 @@ class Typist:
         return seconds - seconds % dates.DAY + np.round(np.nan_to_num(clock))
 
 
-def _in_unit_of(column: Column, number: Number) -> float | None:
+def _in_unit_of(column: Column, beside_percent: bool, number: Number) -> float | None:
+    if beside_percent and not number.unit:
+        _unless_bare_share(column, np.array([number.value]))
     if number.unit in ("", column.unit):
         return number.value
     if column.unit or not SIGN.fullmatch(number.unit):
@@ -175,9 +177,7 @@ def _unless_bare_share(column: Column, values: np.ndarray) -> np.ndarray:
         and 0 < np.abs(np.nan_to_num(values)).max() <= 1
     ):
         value = as_text(values[np.nan_to_num(values) != 0][0].item())
-        raise CellError(
-            value, "could be a share or a percentage; training had a % sign, so add one"
-        )
+        raise CellError(value, "could be a share or a percentage, in a column of % signs")
     return values
 
 
