@@ -144,9 +144,9 @@ def test_lags_over_several_series_ask_for_their_groups():
 def test_letter_case_counts_where_it_is_all_that_differs_or_on_request():
     rows = pd.DataFrame({"gene": ["AA", "Aa", "aa"] * 30, "unit": ["MW", "mW"] * 44 + ["W"] * 2})
     rows["other"] = np.random.default_rng(0).normal(size=90)
-    y = np.arange(90) % 3 + 10 * (rows["unit"] == "MW")
+    y = np.arange(90) % 3 * 10 + (rows["unit"] == "MW")
     merging = Regressor("linear").fit(rows, y)
-    assert np.ptp(merging.predict(rows[:3].assign(unit="W"))) > 1
+    assert np.ptp(merging.predict(rows[:3].assign(unit="W"))) > 19
     assert "'MW', 'mW' in 'unit' count as one category" in merging.notes_[0]
     keeping = Regressor("linear", ["data.keep_case=[unit]"]).fit(rows, y)
     assert keeping.predict(rows) == pytest.approx(y, abs=0.01)

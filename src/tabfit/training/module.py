@@ -140,6 +140,8 @@ class StackModule(LightningModule):
         if self._checked != self.data.steps_done:  # Stopped by `trainer.max_time`.
             self.check()
         self.optimizer.values.copy_(self.keeper.weights)
+        # Left to the garbage collector, a CUDA graph could be freed during the next one's capture.
+        self._step = self.step
 
     def diverged(self, trial: int) -> bool:
         """Whether the kept weights are far worse than predicting nothing at all."""
