@@ -15,9 +15,10 @@ def predictions(*overrides, frame=None):
     return fit(data, settings(*overrides)).predictor.outputs(data.x)[0]
 
 
-@pytest.mark.parametrize("penalty", ["null", 30])
-def test_the_linear_model_is_the_ridge_optimum(penalty):
-    frame = houses().assign(w=np.arange(240) % 3 + 0.5)
+@pytest.mark.parametrize(("penalty", "further_columns"), [("null", 0), (30, 0), (30, 300)])
+def test_the_linear_model_is_the_ridge_optimum(penalty, further_columns):
+    further = pd.DataFrame(np.random.default_rng(0).normal(size=(240, further_columns)))
+    frame = houses().assign(w=np.arange(240) % 3 + 0.5).join(further.add_prefix("c"))
     overrides = ["model=linear", f"model.weight_decay={penalty}", "data.weight=w"]
     data = dataset(frame, *overrides)
     result, train = fit(data, settings(*overrides)), data.train_rows
@@ -26,9 +27,8 @@ def test_the_linear_model_is_the_ridge_optimum(penalty):
         x[train], data.y[train], data.weight[train] / data.weight[train].mean()
     )
     assert result.predictor.outputs(data.x)[0] == pytest.approx(oracle.predict(x), rel=1e-5)
-    assert (
-        result.facts["ridge_penalty"] == 30 if penalty == 30 else result.facts["ridge_penalty"] < 1
-    )
+    chosen = result.facts["ridge_penalty"]
+    assert chosen == 30 if penalty == 30 else chosen < 1
 
 
 def test_coefficients_are_in_the_datas_units():

@@ -13,8 +13,8 @@ from tabfit.table.table import Table
 
 BOOSTING_CELLS = 4_000_000
 BOOSTING_LEVELS = 250
-# With fewer rows its threads gain nothing, and on a busy machine they cost a great deal.
-THREADED_ROWS = 50_000
+# With fewer cells its threads gain nothing, and on a busy machine they cost a great deal.
+THREADED_CELLS = 1_000_000
 
 
 def mean_baseline(data: Dataset, val_rows: np.ndarray) -> Metrics:
@@ -69,7 +69,7 @@ def boosting_baseline(data: Dataset) -> Metrics:
     model = HistGradientBoostingRegressor(categorical_features=is_code, random_state=0)
     weights = data.weight[train] if data.about.table_schema.name_of("weight") else None
     pieces = np.array_split(test, len(test) * data.x.shape[1] // BOOSTING_CELLS + 1)
-    with threadpool_limits(1 if len(train) < THREADED_ROWS else None):
+    with threadpool_limits(1 if len(train) * len(is_code) < THREADED_CELLS else None):
         model.fit(inputs(train), data.y[train], sample_weight=weights)
         predictions = np.concatenate([model.predict(inputs(piece)) for piece in pieces])
     return {"baseline_boosting_test_rmse": rmse(data, test, predictions)}

@@ -9,7 +9,7 @@ import pandas as pd
 from tabfit.evaluation.metrics import predict_rows
 from tabfit.features.dataset import Dataset
 from tabfit.features.history import lag_values
-from tabfit.predictor.explain import origin_masks
+from tabfit.predictor.explain import origin_codes
 from tabfit.predictor.predictor import Predictor
 from tabfit.table.rows import Levels, Rows
 from tabfit.table.sampling import evenly
@@ -17,7 +17,6 @@ from tabfit.table.summary import Cell, as_records, cell_text
 from tabfit.table.table import Table
 
 EXAMINED_ROWS = 20_000
-SHUFFLED_ROWS = 40_000
 DEPENDENCE_ROWS, DEPENDENCE_POINTS, DEPENDENCE_LEVELS = 150, 24, 8
 SEGMENT_ROWS = 15
 
@@ -59,20 +58,6 @@ class Diagnostics:
     def errors(self) -> np.ndarray:
         return self.outputs[0] - self.y
 
-    def importance(self) -> dict[str, float]:
-        """How much the RMSE rises when a column is shuffled; the largest first."""
-        masks, random = origin_masks(self.predictor), np.random.default_rng(0)
-        count = int(np.clip(SHUFFLED_ROWS // len(masks), 50, min(4000, 3 * len(self.y) + 50)))
-        own, other = (np.resize(random.permutation(len(self.y)), count) for _ in range(2))
-        other = random.permutation(other)
-        x, donors, y = self.x[own], self.x[other], self.y[own]
-        usual = _root_mean_square(self.errors[own])
-        rises = {}
-        for origin, mask in masks.items():
-            (predictions,) = self.predictor.outputs(np.where(mask, donors, x))
-            rises[origin] = _root_mean_square(predictions - y) - usual
-        return dict(sorted(rises.items(), key=lambda item: -item[1]))
-
     def dependence(self, column: str) -> Dependence | None:
         """The mean prediction as one column is set to each of some values."""
         features = self.predictor.features
@@ -92,7 +77,8 @@ class Diagnostics:
             return None
         settings = features.transform(grid, lag_values(self.predictor.history(grid), grid))
         x = self.x[evenly(np.arange(len(self.x)), DEPENDENCE_ROWS)]
-        varied = np.where(origin_masks(self.predictor)[column], settings[:, None], x)
+        names, codes = origin_codes(self.predictor)
+        varied = np.where(codes == names.index(column), settings[:, None], x)
         predictions = self.predictor.outputs(varied.reshape(-1, x.shape[1]))[0]
         return Dependence(column, values, predictions.reshape(len(values), -1).mean(axis=1))
 
@@ -138,7 +124,3 @@ class Diagnostics:
             ends = (cell_text(float(end(values[bins == own]))) for end in (np.min, np.max))
             labels[bins == own] = " to ".join(dict.fromkeys(ends))
         return labels
-
-
-def _root_mean_square(values: np.ndarray) -> float:
-    return float(np.sqrt(np.mean(values**2)))

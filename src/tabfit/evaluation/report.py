@@ -11,6 +11,7 @@ from matplotlib.figure import Figure
 from tabfit.evaluation import plots, verdict
 from tabfit.evaluation.canvas import Picture, style
 from tabfit.evaluation.diagnostics import Diagnostics
+from tabfit.evaluation.importance import importance
 from tabfit.evaluation.outcome import Outcome
 from tabfit.features.dataset import Dataset
 from tabfit.predictor.predictor import Predictor
@@ -31,7 +32,7 @@ class Report:
         self._outcome, self._predictor = outcome, predictor
         self._prepared, self._data = prepared, data
         self._found = Diagnostics.of(predictor, data, prepared.table)
-        self._importance = self._found.importance()
+        self._importance = importance(self._found)
         with style():
             self.pictures = {name: Picture.of(figure) for name, figure in self._figures() if figure}
 

@@ -1,6 +1,7 @@
 """Each column's contribution to a prediction: sampled Shapley values."""
 
 import numpy as np
+import pandas as pd
 
 from tabfit.features.vocabulary import UNKNOWN
 from tabfit.predictor.predictor import Predictor
@@ -9,10 +10,10 @@ ORDERS = 4
 PIECE_FLOATS = 8_000_000
 
 
-def origin_masks(predictor: Predictor) -> dict[str, np.ndarray]:
-    """For each original column, which columns of the feature matrix come from it."""
-    origins = np.array(predictor.features.origins, dtype=object)
-    return {origin: origins == origin for origin in dict.fromkeys(origins)}
+def origin_codes(predictor: Predictor) -> tuple[list[str], np.ndarray]:
+    """The original columns and, for each column of the feature matrix, which it comes from."""
+    codes, names = pd.factorize(np.array(predictor.features.origins, dtype=object))
+    return names.tolist(), codes
 
 
 def typical_row(predictor: Predictor) -> np.ndarray:
@@ -28,14 +29,14 @@ def explain(predictor: Predictor, x: np.ndarray) -> tuple[float, dict[str, np.nd
     Columns are switched from typical to actual one by one, and each is credited with the change.
     Whatever the order, the changes add up to the whole; several orders share out interactions.
     """
-    masks = origin_masks(predictor)
-    switches, typical = np.array(list(masks.values())), typical_row(predictor)
+    names, codes = origin_codes(predictor)
+    switches, typical = codes == np.arange(len(names))[:, None], typical_row(predictor)
     random = np.random.default_rng(0)
-    orders = [random.permutation(len(masks)) for _ in range(ORDERS)]
+    orders = [random.permutation(len(names)) for _ in range(ORDERS)]
     orders += [order[::-1] for order in orders]
     base = float(predictor.outputs(typical[None])[0, 0])
 
-    contributions = np.zeros((len(masks), len(x)))
+    contributions = np.zeros((len(names), len(x)))
     size = max(1, PIECE_FLOATS // switches.size)
     for start in range(0, len(x), size):
         piece = x[start : start + size]
@@ -49,4 +50,4 @@ def explain(predictor: Predictor, x: np.ndarray) -> tuple[float, dict[str, np.nd
                 whole,
             ]
             contributions[order, start : start + size] += np.diff(np.concatenate(path), axis=0)
-    return base, dict(zip(masks, contributions / len(orders), strict=True))
+    return base, dict(zip(names, contributions / len(orders), strict=True))

@@ -14,7 +14,7 @@ from tabfit.predictor.parallel import in_parallel
 from tabfit.predictor.predictor import Batch, Predictor
 from tabfit.predictor.writers import write_csv, write_parquet
 from tabfit.table.summary import cell_text
-from tabfit.table.text import find_name, unused_name
+from tabfit.table.text import find_names, unused_name
 
 
 class Export:
@@ -64,10 +64,12 @@ class Export:
         outputs = np.array([added[name] for name in predictor.output_names])
         self._score(batch.rows.values.get(predictor.schema.target), outputs)
         cells = dict(batch.cells)
-        for column in predictor.required if typed else ():
-            name = find_name(column.name, list(cells))
-            if name and column.kind == "number" and column.form == "plain":
-                cells[name] = pa.array(batch.rows.values[column.name], from_pandas=True)
+        if typed:
+            numbers = (
+                c.name for c in predictor.required if (c.kind, c.form) == ("number", "plain")
+            )
+            for own, name in find_names(numbers, list(cells)).items():
+                cells[name] = pa.array(batch.rows.values[own], from_pandas=True)
         taken = {*cells, *added}
         names = [unused_name(name, taken, "_input") if name in added else name for name in cells]
         return pa.table([*cells.values(), *added.values()], names=[*names, *added])

@@ -28,6 +28,8 @@ from tabfit.table.typist import Typist
 
 # Rows go through the network in pieces of about this many floats, which stay in the cache.
 PIECE_FLOATS = 1_600_000
+# With fewer, a wide network spends its time on fetching weights.
+FEWEST_PIECE_ROWS = 128
 
 
 class Batch(NamedTuple):
@@ -169,7 +171,7 @@ class Predictor:
     @torch.inference_mode()
     def _mean(self, name: PartName, x: np.ndarray) -> np.ndarray:
         network, combined = self.networks[name], self._combined[name]
-        size = max(16, PIECE_FLOATS // (network.members * network.row_cost))
+        size = max(FEWEST_PIECE_ROWS, PIECE_FLOATS // (network.members * network.row_cost))
         means = np.empty(len(x), dtype=np.float32)
         for start in range(0, len(x), size):
             piece = torch.from_numpy(x[start : start + size].copy())

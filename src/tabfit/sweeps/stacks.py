@@ -70,5 +70,5 @@ def _trial_size(dataset: Dataset, settings: Settings) -> tuple[int, int]:
     floats = WEIGHT_COPIES * sum(map(torch.numel, network.parameters())) + rows
     floats += 3 * plan_length(dataset, settings.model, rows).batch_size * network.row_cost
     if settings.model.optimizer == "newton":
-        floats += 8 * network.expansion.width**2
+        floats += 8 * network.expansion.width * min(rows, network.expansion.width)
     return members, members * floats * 4

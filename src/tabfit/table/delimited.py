@@ -10,6 +10,7 @@ from itertools import islice
 from typing import IO
 
 import charset_normalizer
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
@@ -28,7 +29,8 @@ SEPARATORS = "\t;|,"
 # The strictest first: nearly any bytes are valid Windows-1252.
 ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 ONE_COLUMN = "\x1f"
-BLOCK_BYTES = 1 << 22
+# Each column of a block has a fixed cost, so a wide table gets larger blocks.
+BLOCK_LINES, BLOCK_BYTES = 1000, (1 << 22, 1 << 26)
 MAX_LINE_CHARACTERS = 16 * MAX_CELL_CHARACTERS
 
 
@@ -122,7 +124,7 @@ class DelimitedFile(Sheet):
                     column_names=names,
                     skip_rows=self._head[self.first_row][0] - 1,
                     encoding=encoding,
-                    block_size=BLOCK_BYTES,
+                    block_size=int(np.clip(BLOCK_LINES * self.longest_line, *BLOCK_BYTES)),
                 ),
                 pyarrow.csv.ParseOptions(delimiter=self.separator),
                 pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),

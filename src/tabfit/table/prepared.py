@@ -12,7 +12,7 @@ from tabfit.table.schema import Schema
 from tabfit.table.source import Source
 from tabfit.table.splits import Split, make_split
 from tabfit.table.table import Table
-from tabfit.table.text import find_name
+from tabfit.table.text import find_names
 
 
 class _Stored(Record):
@@ -50,7 +50,7 @@ def helper_columns(source: Source, settings: Settings) -> set[str]:
     lags = settings.features.lags
     wanted = [settings.split.column, *settings.features.lag_groups]
     wanted += lags if isinstance(lags, dict) else []
-    return {found for name in wanted if name and (found := find_name(name, source.columns))}
+    return set(find_names(filter(None, wanted), source.columns).values())
 
 
 def prepare(source: Source, settings: Settings, folder: Path | None = None) -> Prepared:

@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Container, Sequence
+from collections.abc import Container, Iterable, Sequence
 
 import pyarrow as pa
 
@@ -58,12 +58,21 @@ def name_words(name: str) -> list[str]:
     return re.findall(r"[^\W_]+", fold(re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name)))
 
 
+def find_names(wanted: Iterable[str], names: Sequence[str]) -> dict[str, str]:
+    """Each wanted name that is among `names`, with its spelling there."""
+    exact, wanted = set(names), list(wanted)
+    found = {name: name for name in wanted if name in exact}
+    if others := [name for name in wanted if name not in exact]:
+        by_key: dict[str, list[str]] = {}
+        for name in names:
+            by_key.setdefault(name_key(name), []).append(name)
+        alike = {name: by_key.get(name_key(name), []) for name in others}
+        found |= {name: own[0] for name, own in alike.items() if len(own) == 1}
+    return found
+
+
 def find_name(name: str, names: Sequence[str]) -> str | None:
-    if name in names:
-        return name
-    key = name_key(name)
-    alike = [other for other in names if name_key(other) == key]
-    return alike[0] if len(alike) == 1 else None
+    return find_names([name], names).get(name)
 
 
 def require_name(name: str, names: Sequence[str], setting: str) -> str:

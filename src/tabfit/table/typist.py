@@ -23,7 +23,7 @@ from tabfit.table.text import (
     CellError,
     as_text,
     category_key,
-    find_name,
+    find_names,
     fold,
     holds,
 )
@@ -53,13 +53,12 @@ class Typist:
         """Optional columns may be absent. Extra ones may also be unreadable."""
         self.source, self._extra = source, [column.name for column in extra]
         optional = (*optional, *extra)
-        found = {c.name: find_name(c.name, source.columns) for c in (*required, *optional)}
-        if absent := [column.name for column in required if found[column.name] is None]:
+        self.source_names = find_names((c.name for c in (*required, *optional)), source.columns)
+        if absent := [column.name for column in required if column.name not in self.source_names]:
             raise TabfitError(
                 f"{source.name} lacks the column{'s' * (len(absent) > 1)} {listing(absent)}. "
                 f"It has {listing(source.columns) or 'none'}."
             )
-        self.source_names = {own: name for own, name in found.items() if name is not None}
         self._columns = [c for c in (*required, *optional) if c.name in self.source_names]
         self._moments = [
             moment

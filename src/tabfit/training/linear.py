@@ -9,64 +9,44 @@ from tabfit.networks.linear import Linear
 from tabfit.table.text import unused_name
 from tabfit.training.data import Block, Steps
 from tabfit.training.module import StackModule
+from tabfit.training.ridge import Ridge
 
 PENALTIES = torch.logspace(-3, 5, 33, dtype=torch.float64)
 LEAST_SQUARES = 1e-6
 MOST_COEFFICIENT_CURVES = 3
-# Few enough to stay in the cache.
-PIECE_ROWS = 512
 
 
 class LinearModule(StackModule):
     network: Linear
-    _sums: Tensor | None = None
+    _ridge: Ridge | None = None
     penalties: list[float] | None = None
 
     def take_steps(self, steps: Steps) -> None:
         if self.settings.optimizer != "newton":
             super().take_steps(steps)
             return
+        is_wide = max(map(len, self.data.train_rows)) < self.network.expansion.width
+        ridge = self._ridge = self._ridge or Ridge(is_wide)
         with torch.no_grad():
-            self._accumulate(steps)
+            ridge.add(*self._weighted_rows(steps))
             if steps.stop % self.data.length.epoch_steps == 0:
-                self._solve()
-        self.can_checkpoint = self._sums is None
+                self._solve(ridge)
+                self._ridge = None
+        self.can_checkpoint = self._ridge is None
 
-    def _accumulate(self, steps: Steps) -> None:
-        """Add the block to each member's weighted products of [features, 1, target]."""
-        block = steps.block
-        inputs, y, weight = (
-            part.transpose(0, 1).flatten(1, 2) for part in (*block.encoded, block.y, block.weight)
-        )
+    def _weighted_rows(self, steps: Steps) -> tuple[Tensor, Tensor, Tensor]:
+        parts = (*steps.block.encoded, steps.block.y, steps.block.weight)
+        inputs, y, weight = (part.transpose(0, 1).flatten(1, 2) for part in parts)
         if steps.start >= self.data.length.epoch_steps:
             # Other losses are squared error reweighted by the last round's errors.
             error = self.network.compute(self.weights, (inputs,)) - y
             error = error.abs().clamp(min=1e-4 * self.data.y_variance**0.5).copysign(error)
             weight = weight * self.loss.slope(error, torch.zeros_like(error)) / error
-        whole = torch.cat([inputs, torch.stack([torch.ones_like(y), y], dim=2)], dim=2)
-        if self._sums is None:
-            self._sums = whole.new_zeros(len(whole), *[whole.shape[2]] * 2, dtype=torch.float64)
-        roots = weight.double().sqrt()[..., None]
-        for rows, root in zip(whole.split(PIECE_ROWS, 1), roots.split(PIECE_ROWS, 1), strict=True):
-            weighted = rows.double().mul_(root)
-            self._sums.baddbmm_(weighted.mT, weighted)
+        return inputs, y, weight
 
-    def _solve(self) -> None:
-        assert self._sums is not None
-        sums, self._sums = self._sums, None
-        total = sums[:, -2:-1, -2:-1]
-        means = sums[:, :, -2:-1] / total
-        centred = sums - total * means @ means.mT
-        eigenvalues, directions = torch.linalg.eigh(centred[:, :-2, :-2])
-        projected = directions.mT @ centred[:, :-2, -1:]
-        # Directions without variance, such as the sum of a one-hot block, hold only rounding.
-        projected *= eigenvalues[..., None] > 1e-13 * eigenvalues[:, -1:, None]
-
+    def _solve(self, ridge: Ridge) -> None:
         penalties = self._candidates().to(self.device)
-        each = penalties.repeat_interleave(len(self.data.members), dim=0)
-        curvature = eigenvalues.clamp(min=1e-30)[..., None] + each[:, None]
-        weights = directions @ (projected / curvature)
-        biases = means[:, -1:] - means[:, :-2].mT @ weights
+        weights, biases = ridge.solve(penalties.repeat_interleave(len(self.data.members), dim=0))
         best = self._validate(weights.float(), biases.float())
         self.penalties = penalties.gather(1, best[:, None]).flatten().tolist()
         choice = best.repeat_interleave(len(self.data.members))[:, None, None]
