@@ -3,9 +3,13 @@
 import json
 import os
 import platform
+import socket
 import subprocess
 import sys
 import time
+import urllib.request
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -45,6 +49,34 @@ def timed(*command: object, cwd: Path, watch_memory: bool = False) -> Timing:
         if process.wait():
             raise RuntimeError(f"{command} failed:\n{(cwd / 'last.log').read_text()[-3000:]}")
     return Timing(time.perf_counter() - started, peak / 1e9)
+
+
+class Server(NamedTuple):
+    port: int
+    seconds: float
+    """Until it first answered."""
+
+
+@contextmanager
+def served(command: str, folder: Path) -> Iterator[Server]:
+    """`tabfit serve` or `tabfit ui`, on loopback."""
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        port = listener.getsockname()[1]
+    started, arguments = time.perf_counter(), ["tabfit", command, "--port", str(port)]
+    with subprocess.Popen(arguments, cwd=folder, env=ENVIRONMENT) as process:
+        try:
+            while not _answers(port):
+                assert process.poll() is None, f"tabfit {command} has stopped"
+                time.sleep(0.02)
+            yield Server(port, time.perf_counter() - started)
+        finally:
+            process.terminate()
+
+
+def _answers(port: int) -> bool:
+    with suppress(OSError), urllib.request.urlopen(f"http://127.0.0.1:{port}/health"):
+        return True
+    return False
 
 
 def median_seconds(*command: object, cwd: Path, repeats: int = 3) -> float:

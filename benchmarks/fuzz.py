@@ -12,6 +12,7 @@ from datetime import datetime, timedelta
 
 import numpy as np
 import pyarrow as pa
+from common import save
 
 from tabfit.table.dates import looks_like_date, parse_clock, parse_dates
 from tabfit.table.numbers import DECIMAL_PROOFS, parse_number, plain_numbers
@@ -74,11 +75,8 @@ def check_date(text: str, day_first: bool, moment: datetime | None) -> None:
 
 def main() -> None:
     random.seed(0)
-    deadline, count, failures = (
-        time.monotonic() + float(sys.argv[1] if sys.argv[1:] else 600),
-        0,
-        Counter(),
-    )
+    seconds = float(sys.argv[1]) if sys.argv[1:] else 600
+    deadline, count, failures = time.monotonic() + seconds, 0, Counter()
     while time.monotonic() < deadline:
         value = round(
             random.uniform(-1, 1) * 10 ** random.randint(0, 9), digits := random.randint(0, 5)
@@ -103,7 +101,7 @@ def main() -> None:
                 failures[kind := f"{check.__name__} {type(error).__name__} {str(error)[:18]}"] += 1
                 if failures[kind] <= 3:
                     print(kind, case, flush=True)
-    print(f"{count:,} cases, {failures.total():,} failed")
+    save("fuzz", {"seconds": seconds, "cases": count, "failed": failures.total()})
     sys.exit(bool(failures))
 
 

@@ -2,8 +2,6 @@
 
 import http.client
 import json
-import re
-import subprocess
 import sys
 import time
 import warnings
@@ -15,33 +13,21 @@ from tempfile import TemporaryDirectory
 import numpy as np
 import pandas as pd
 from accuracy import catboost, dense
-from common import ENVIRONMENT, median_seconds, mixed_table, project, save, timed
+from catboost_predict import for_peers
+from common import HERE, median_seconds, mixed_table, project, save, served, timed
 from sklearn.neural_network import MLPRegressor
 
 import tabfit
 
 CLIENTS, REQUESTS = 8, 10_000
-# The peers get the timestamp as tabfit does: as text, to be taken apart.
-PREPARE = """
-def prepare(frame):
-    when = pd.to_datetime(frame["when"], format="ISO8601")
-    parts = {"elapsed": when.astype("int64"), "weekday": when.dt.weekday, "hour": when.dt.hour}
-    return frame.drop(columns=["when", "y"]).assign(**parts)
-"""
-PEER = f"""
-import catboost, pandas as pd
-{PREPARE}
-frame, model = pd.read_csv("large.csv"), catboost.CatBoostRegressor().load_model("peer.cbm")
-frame["prediction"] = model.predict(prepare(frame))
-frame.to_csv("peer.csv", index=False)
-"""
 
 
 def large_file(folder: Path, features: pd.DataFrame, y: pd.Series) -> dict[str, float]:
     mixed_table(folder / "large.csv", 1_000_000, seed=1)
     catboost(features, 0).fit(features, y, verbose=0).save_model(str(folder / "peer.cbm"))
     own = median_seconds("tabfit", "predict", "large.csv", "--output", "own.csv", cwd=folder)
-    peer = median_seconds(sys.executable, "-c", PEER, cwd=folder)
+    script = HERE / "catboost_predict.py"
+    peer = median_seconds(sys.executable, script, "peer.cbm", "large.csv", "peer.csv", cwd=folder)
     return {"tabfit_seconds": own, "peer_seconds": peer, "times_as_fast": peer / own}
 
 
@@ -80,23 +66,10 @@ def server(folder: Path, rows: pd.DataFrame) -> dict[str, float]:
             answers.append((1000 * (time.perf_counter() - started), response.status))
         return answers
 
-    with subprocess.Popen(
-        ["tabfit", "serve", "--port", "0"],
-        cwd=folder,
-        env=ENVIRONMENT,
-        stderr=subprocess.PIPE,
-        text=True,
-    ) as process:
-        try:
-            port, started = (
-                int(re.search(r":(\d+)/", process.stderr.readline())[1]),
-                time.perf_counter(),
-            )
-            with ThreadPoolExecutor(CLIENTS) as pool:
-                times, statuses = np.concatenate(list(pool.map(client, [port] * CLIENTS))).T
-            seconds = time.perf_counter() - started
-        finally:
-            process.terminate()
+    with served("serve", folder) as running, ThreadPoolExecutor(CLIENTS) as pool:
+        started = time.perf_counter()
+        times, statuses = np.concatenate(list(pool.map(client, [running.port] * CLIENTS))).T
+        seconds = time.perf_counter() - started
     return {
         "requests": len(times),
         "errors": int((statuses != 200).sum()),
@@ -111,10 +84,8 @@ def main() -> None:
         table = mixed_table(Path(name, "table.csv"), 10_000)
         folder = project(Path(name, "project"), table)
         timed("dvc", "repro", cwd=folder)
-        rows, scope = pd.read_csv(table), {"pd": pd}
-        exec(PREPARE, scope)
-        features = scope["prepare"](rows)
-        features = features.astype(dict.fromkeys(features.select_dtypes("str").columns, "category"))
+        rows = pd.read_csv(table)
+        features = for_peers(rows)
         save(
             "predicting",
             {
