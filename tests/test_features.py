@@ -150,3 +150,9 @@ def test_letter_case_counts_where_it_is_all_that_differs_or_on_request():
     assert "'MW', 'mW' in 'unit' count as one category" in merging.notes_[0]
     keeping = Regressor("linear", ["data.keep_case=[unit]"]).fit(rows, y)
     assert keeping.predict(rows) == pytest.approx(y, abs=0.01)
+
+
+def test_a_forecast_learns_a_yearly_event_that_it_saw_twice():
+    dates = pd.DataFrame({"date": pd.date_range("2030-01-01", "2034-12-31")})
+    y = 10.0 * (dates["date"].dt.month == 3) + np.random.default_rng(0).normal(size=len(dates))
+    assert Regressor().fit(dates[:-365], y[:-365]).score(dates[-365:], y[-365:]) > 0.7

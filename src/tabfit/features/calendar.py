@@ -25,6 +25,8 @@ CYCLES = {
     "season": Cycle(YEAR, 0.98 * YEAR, YEAR / 2, harmonics=4, forecast_harmonics=1),
 }
 MONDAY = 4 * DAY
+# From this span on, a forecast can tell a yearly event from one that happened once.
+REPEATED_SEASONS = 1.5 * YEAR
 
 
 class Calendar(Record):
@@ -35,6 +37,7 @@ class Calendar(Record):
     holidays: str | None = None
     is_forecast: bool = False
     """Rows to predict follow the training rows, so fine detail would mislead."""
+    has_repeated_seasons: bool = False
 
     @classmethod
     def fit(
@@ -60,6 +63,7 @@ class Calendar(Record):
             harmonics=harmonics,
             holidays=settings.holidays,
             is_forecast=is_forecast,
+            has_repeated_seasons=bool(span >= REPEATED_SEASONS),
         )
 
     def parts(self, seconds: np.ndarray) -> dict[str, np.ndarray]:
@@ -69,7 +73,7 @@ class Calendar(Record):
             parts["hour"] = seconds % DAY / HOUR
         if "weekday" in self.harmonics:
             parts["weekday"] = (seconds - MONDAY) // DAY % 7
-        if "season" in self.harmonics and not self.is_forecast:
+        if "season" in self.harmonics and (self.has_repeated_seasons or not self.is_forecast):
             parts["day of year"] = seconds % YEAR / DAY
         return parts
 
