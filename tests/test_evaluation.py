@@ -9,9 +9,9 @@ from tabfit.features.dataset import featurize
 from tabfit.training.fit import fit
 
 
-@pytest.mark.parametrize("width", [20, 500])
+@pytest.mark.parametrize("width", [20, 1100])
 def test_importance_finds_the_columns_that_matter(width):
-    x = pd.DataFrame(np.random.default_rng(0).normal(size=(1500, width))).add_prefix("c")
+    x = pd.DataFrame(np.random.default_rng(0).normal(size=(2500, width))).add_prefix("c")
     table = prepared(x.assign(price=4 * x["c17"] + 2 * x["c3"] + x[f"c{width - 1}"]))
     data = featurize(table, settings())
     predictor = fit(data, settings("model=linear")).predictor

@@ -1,25 +1,29 @@
 """How much the RMSE rises when a column is shuffled."""
 
+import math
+
 import numpy as np
 
 from tabfit.evaluation.diagnostics import Diagnostics
 from tabfit.predictor.explain import origin_codes
 
-# In one round, over all its shuffles; and in cells, which bounds a wide table.
-SHUFFLED_ROWS, SHUFFLED_CELLS = 40_000, 20_000_000
-# More columns than this are narrowed down in groups, a round at a time.
-MOST_SHUFFLES, NARROWING = 100, 4
+# In one round, over all its shuffles.
+SHUFFLED_ROWS, SHUFFLED_CELLS = 40_000, 50_000_000
+FEWEST_ROWS = 50
+# Where the cells do not suffice for each column, groups are shuffled, and one in so many goes on.
+NARROWING = 4
 
 
 def importance(found: Diagnostics) -> dict[str, float]:
     """The largest first. Of a wide table, only the columns of the groups that matter most."""
     names, codes = origin_codes(found.predictor)
     candidates = np.arange(len(names))
-    while len(candidates) > MOST_SHUFFLES:
-        groups = np.array_split(candidates, MOST_SHUFFLES)
+    shuffles = SHUFFLED_CELLS // (FEWEST_ROWS * len(codes))
+    while len(candidates) > shuffles:
+        size = math.ceil(len(candidates) / shuffles)
+        groups = np.resize(candidates, (math.ceil(len(candidates) / size), size))
         rises = _rises(found, [np.isin(codes, group) for group in groups])
-        leading = np.argsort(-rises)[: MOST_SHUFFLES // NARROWING]
-        candidates = np.concatenate([groups[at] for at in leading])
+        candidates = np.unique(groups[np.argsort(-rises)[: shuffles // NARROWING]])
     rises = _rises(found, [codes == own for own in candidates])
     return {names[candidates[at]]: float(rises[at]) for at in np.argsort(-rises, kind="stable")}
 
@@ -27,7 +31,7 @@ def importance(found: Diagnostics) -> dict[str, float]:
 def _rises(found: Diagnostics, masks: list[np.ndarray]) -> np.ndarray:
     rows, random = len(found.y), np.random.default_rng(0)
     budget = min(SHUFFLED_ROWS, SHUFFLED_CELLS // found.x.shape[1]) // len(masks)
-    count = int(np.clip(budget, 50, min(4000, 3 * rows + 50)))
+    count = int(np.clip(budget, FEWEST_ROWS, min(4000, 3 * rows + FEWEST_ROWS)))
     own, other = (np.resize(random.permutation(rows), count) for _ in range(2))
     x, donors, y = found.x[own], found.x[random.permutation(other)], found.y[own]
     errors = [found.predictor.outputs(np.where(mask, donors, x))[0] - y for mask in masks]
