@@ -230,3 +230,11 @@ def test_each_series_of_a_panel_is_forecast(cli):
         ["2030-01-31", 2, "SOUTH"],
     ]
     assert found["prediction"].to_numpy() == pytest.approx(tabfit.load("latest").predict(found))
+
+
+def test_an_output_keeps_its_link_and_its_privacy(model, cli):
+    Path("private.csv").touch(0o600)
+    Path("link.csv").symlink_to("private.csv")
+    cli("predict", "t.csv", "--output", "link.csv")
+    assert "prediction" in Path("private.csv").read_text()
+    assert Path("private.csv").stat().st_mode & 0o777 == 0o600

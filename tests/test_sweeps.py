@@ -172,3 +172,13 @@ def test_a_dask_workers_death_loses_no_trial(project, tmp_path_factory):
         (seed, "FINISHED") for seed in "0123"
     ]
     assert not (away / "mlflow.db").exists()
+
+
+def test_an_unfinished_sweep_has_no_winner(project, cli):
+    sweep = ["train", "-m", "model=linear", "model.weight_decay=1,1000"]
+    cli(*sweep)
+    Store().client.set_terminated(runs("tags.`tabfit.sweep` != ''")[0].info.run_id, "KILLED")
+    cli("promote", fails="has not finished")
+    cli("predict", "houses.csv", "--model", "latest", fails="has not finished")
+    cli(*sweep)
+    assert "weight_decay=1 " in cli("promote").out

@@ -168,7 +168,7 @@ def test_interrupted_training_resumes_in_its_run_to_the_same_result(project, cli
         with background("tabfit", "train", *LONG) as process:
             wait_until(lambda before=before: checkpoint_time() > before)
             process.send_signal(interruption)
-            assert process.wait(30) != 0
+            assert process.wait(30) in (128 + interruption, -signal.SIGKILL)
         assert [run.info.status for run in runs()] == ["KILLED"]
     assert "Traceback" not in Path("background.log").read_text()
 
@@ -184,6 +184,42 @@ def test_interrupted_training_resumes_in_its_run_to_the_same_result(project, cli
         for run in (whole, resumed)
     ]
     assert sorted(curves[0]) == sorted(curves[1])
+
+
+def test_a_damaged_checkpoint_is_dropped(project, cli):
+    with background("tabfit", "train", *LONG):
+        (checkpoint,) = wait_until(lambda: list(Path(".tabfit/checkpoints").glob("*.ckpt")))
+    checkpoint.write_bytes(checkpoint.read_bytes()[:5000])
+    assert "is damaged, so that training starts again" in cli("train", *LONG).err
+    assert [run.info.status for run in runs()] == ["FINISHED", "KILLED"]
+
+
+@pytest.mark.parametrize("content", [b"", b"not a database" * 100], ids=["empty", "overwritten"])
+def test_a_damaged_store_is_named(project, cli, content):
+    Path("mlflow.db").write_bytes(content)
+    cli("compare", fails="mlflow.db is damaged")
+
+
+def test_a_lost_model_never_becomes_the_champion(project, cli):
+    cli("train", "model=linear", "model.weight_decay=1000")
+    cli("promote")
+    cli("train", "model=linear")
+    shutil.rmtree(model_folder(runs()[0]))
+    cli("promote", fails="is gone from")
+    assert tabfit.load("champion").recipe.run_id == runs()[1].info.run_id
+
+
+def test_a_sweep_keeps_its_trials_when_the_server_hangs(project, monkeypatch):
+    with mlflow_server(project / "server") as (url, server):
+        monkeypatch.setenv("MLFLOW_TRACKING_URI", url)
+        with background("tabfit", "train", "-m", *LONG, "seed=0,1") as sweep:
+            wait_until(lambda: list(Path(".tabfit").glob("arrays*/x.npy")))
+            for process in (server, *server.children(recursive=True)):
+                process.suspend()
+            assert sweep.wait(90) == 1
+    assert "recorded in the project's own store" in Path("background.log").read_text()
+    monkeypatch.delenv("MLFLOW_TRACKING_URI")
+    assert [run.info.status for run in runs()] == ["FINISHED"] * 2
 
 
 def test_a_tracking_server_that_works_then_fails(project, cli, monkeypatch):

@@ -16,6 +16,8 @@ def replacing(target: Path) -> Iterator[Path]:
     _remove_abandoned_drafts(target)
     draft = target.with_name(f".{target.name}.{own_identity()}.draft")
     try:
+        if target.is_file():  # A private file stays private.
+            draft.touch(target.stat().st_mode & 0o777 | 0o200)
         yield draft
         if draft.is_dir() and target.exists():
             # No portable call swaps two folders; `finished` covers the instant between renames.

@@ -2,6 +2,7 @@
 
 from argparse import Namespace
 
+import tabfit
 from tabfit.errors import TabfitError
 from tabfit.settings.compose import Composer
 from tabfit.settings.naming import changed_settings
@@ -26,6 +27,7 @@ def promote(arguments: Namespace) -> None:
     run = registry.chosen_run(store, arguments.run)
     if not arguments.force:
         registry.check_promotion(store, run)
+    tabfit.load(run.info.run_id)  # A champion that works is never given up for one that does not.
     uri = registry.promote(store, run)
     say(
         f"{run.info.run_name} (run {run.info.run_id}) is now {uri}.",

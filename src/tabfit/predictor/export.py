@@ -29,7 +29,7 @@ class Export:
         if suffix not in (".csv", ".txt", "", ".parquet", ".pq"):
             raise TabfitError(f"The output must be a .csv or a .parquet file, not {path.name}.")
         is_parquet = suffix in (".parquet", ".pq")
-        with replacing(path) as draft:
+        with replacing(path.resolve()) as draft:
             tables = (self._table(*own, is_parquet) for own in in_parallel(self._compute, batches))
             (write_parquet if is_parquet else write_csv)(tables, draft)
             if not self._rows:

@@ -18,7 +18,8 @@ from tabfit.settings.overrides import (
     split_argument,
     sweep_expression,
 )
-from tabfit.sweeps.sweep import Result, Sweep
+from tabfit.sweeps.sweep import Sweep
+from tabfit.sweeps.trial_runs import Result
 from tabfit.terminal import note, say
 from tabfit.tracking import tags
 from tabfit.tracking.ranking import comparable_groups, ranking_text

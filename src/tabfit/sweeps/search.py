@@ -18,7 +18,8 @@ from optuna.trial import TrialState
 from tabfit.errors import TabfitError
 from tabfit.settings.overrides import hydra_argument, hydra_override, parse_assignment
 from tabfit.settings.project import sqlite_uri, store_folder
-from tabfit.sweeps.sweep import Result, Sweep
+from tabfit.sweeps.sweep import Sweep
+from tabfit.sweeps.trial_runs import Result
 
 # Settings that change which rows are scored, or how: their errors cannot be compared.
 TASK_KEYS = ("data.path", "data.target", "data.weight", "split.", "experiment")

@@ -1,37 +1,25 @@
-"""A sweep's trials, each as a run nested under the sweep's."""
+"""Taking a sweep's trials from their overrides, through the workers, to their runs."""
 
 import pickle
 from collections.abc import Mapping, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from hydra.core.hydra_config import HydraConfig
 
 from tabfit.errors import TabfitError
 from tabfit.settings.compose import Composer, assigned
 from tabfit.settings.digests import file_digest
-from tabfit.settings.naming import describe
 from tabfit.settings.project import data_file
 from tabfit.settings.schema import Settings
 from tabfit.sweeps.stacks import Trial, data_key, form_stacks, grouped
+from tabfit.sweeps.trial_runs import Result, TrialRuns
 from tabfit.sweeps.workers import Workers, train_stack
 from tabfit.terminal import note, progress_bar
-from tabfit.tracking import tags
-from tabfit.tracking.ranking import ranking_error
 from tabfit.tracking.store import Store
-from tabfit.workflow.inputs import Inputs, fingerprint, workspace
-from tabfit.workflow.recording import record, start_run
-from tabfit.workflow.trials import Trained
-
-
-class Result(NamedTuple):
-    name: str
-    run_id: str | None = None
-    error: float | None = None
-    problem: str | None = None
-    was_done: bool = False
+from tabfit.workflow.inputs import Inputs, workspace
 
 
 class Sweep:
@@ -66,6 +54,10 @@ class Sweep:
     def bar(self) -> Any:
         return self.resources.enter_context(progress_bar("Trials", total=0))
 
+    @cached_property
+    def _runs(self) -> TrialRuns:
+        return TrialRuns(self.store, self.run_id, self.composer)
+
     def trial(self, overrides: Sequence[str]) -> Trial:
         varied = assigned(overrides)
         return Trial(self.composer.resolve(self.fixed | varied), varied)
@@ -81,7 +73,9 @@ class Sweep:
             except TabfitError as error:
                 return Result(trial.name, problem=str(error))
             (trained,) = pickle.loads(train_stack(inputs.dataset, [trial.settings]))
-            return self._record(trial, inputs, trained)
+            result = self._runs.record(trial, inputs, trained)
+        self._runs.stop_if_server_failed()
+        return result
 
     def run_stacked(self, jobs: Sequence[Sequence[str]], workers: Workers) -> list[Result]:
         trials = [self.trial(overrides) for overrides in jobs]
@@ -103,7 +97,8 @@ class Sweep:
 
         for future, payload in workers.completed(list(running), show):
             for trial, trained in zip(running.pop(future), pickle.loads(payload), strict=True):
-                results[trial] = self._record(trial, self.inputs(trial.settings)[0], trained)
+                results[trial] = self._runs.record(trial, self.inputs(trial.settings)[0], trained)
+        self._runs.stop_if_server_failed()
         return [results[trial] for trial in trials]
 
     def _submit(self, trials: Sequence[Trial], workers: Workers) -> dict[Any, list[Trial]]:
@@ -129,26 +124,4 @@ class Sweep:
         return self._digests[path]
 
     def _finished(self, trial: Trial) -> Result | None:
-        key = fingerprint(trial.settings, self.data_digest(trial.settings))
-        if (run := self._earlier_trials.get(key)) is None:
-            return None
-        _, error = ranking_error(run.data.metrics)
-        return Result(trial.name, run.info.run_id, error, was_done=True)
-
-    @cached_property
-    def _earlier_trials(self) -> dict[str, Any]:
-        runs = self.store.runs("attributes.status = 'FINISHED'", f"tags.`{tags.PARENT}` != ''")
-        return {run.data.tags[tags.FINGERPRINT]: run for run in runs}
-
-    def _record(self, trial: Trial, inputs: Inputs, trained: Trained | TabfitError) -> Result:
-        run = start_run(self.store, trial.settings, inputs, trial.name, self.run_id)
-        if isinstance(trained, TabfitError):
-            with suppress(TabfitError), run.active():
-                raise trained
-            return Result(trial.name, problem=str(trained))
-        outcome = trained.outcome
-        outcome.settings = trial.settings  # The worker has put its own device in its copy.
-        _, outcome.command = describe(trial.settings, self.composer)
-        with run.active():
-            record(run, outcome, trained.predictor)
-        return Result(trial.name, run.id, ranking_error(outcome.metrics)[1])
+        return self._runs.finished(trial, self.data_digest(trial.settings))

@@ -4,6 +4,7 @@ import sqlite3
 from contextlib import closing
 from pathlib import Path
 
+from tabfit.errors import TabfitError
 from tabfit.files import replacing
 from tabfit.settings.project import sqlite_uri
 
@@ -30,8 +31,7 @@ def follow_move(database: Path) -> None:
     """Point a moved or copied project's runs at its own artifacts."""
     here = (database.parent / ARTIFACTS).as_uri()
     with closing(sqlite3.connect(database, timeout=30)) as connection, connection:
-        known = connection.execute("SELECT DISTINCT artifact_location FROM experiments").fetchall()
-        for (old,) in known:
+        for (old,) in _artifact_locations(connection, database):
             if old != here and old.startswith("file:") and old.endswith(f"/{ARTIFACTS}"):
                 for table, column in LOCATIONS:
                     connection.execute(
@@ -39,3 +39,14 @@ def follow_move(database: Path) -> None:
                         f"WHERE substr({column}, 1, length(:old)) = :old",
                         {"old": old, "new": here},
                     )
+
+
+def _artifact_locations(connection: sqlite3.Connection, database: Path) -> list[tuple[str]]:
+    try:
+        return connection.execute("SELECT DISTINCT artifact_location FROM experiments").fetchall()
+    except sqlite3.DatabaseError as error:
+        if error.sqlite_errorname not in ("SQLITE_CORRUPT", "SQLITE_NOTADB", "SQLITE_ERROR"):
+            raise
+        raise TabfitError(
+            f"{database} is damaged ({error}). Restore it, or move it aside to start a new store."
+        ) from None

@@ -4,10 +4,11 @@ import time
 from collections.abc import Mapping
 from typing import Any
 
-from mlflow.exceptions import MlflowException
 from pytorch_lightning.loggers import Logger
 
+from tabfit.terminal import note
 from tabfit.tracking.runs import RunLog
+from tabfit.tracking.store import FAILURES
 
 FLUSH_SECONDS = 3.0
 
@@ -38,7 +39,9 @@ class LiveCurves(Logger):
         if time.monotonic() < self._due:
             return
         try:
+            self._run.store.check_server()
             self._run.log_curves(self._curves, FLUSH_SECONDS)
             self._curves, self._due = {}, time.monotonic() + FLUSH_SECONDS
-        except MlflowException:
-            self._due = float("inf")  # A store that is down must not stop the training.
+        except FAILURES:
+            note("The run store does not answer. Training goes on, and its result will be kept.")
+            self._due = float("inf")

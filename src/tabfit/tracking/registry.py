@@ -1,5 +1,6 @@
 """Runs and models in the store, and which one is the champion."""
 
+import math
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -16,7 +17,7 @@ from tabfit.settings.project import project_folder
 from tabfit.table.summary import cell_text
 from tabfit.tracking import tags
 from tabfit.tracking.ranking import ranking_error
-from tabfit.tracking.store import Store
+from tabfit.tracking.store import FINISHED, Store, unless_absent
 
 CHAMPION = "champion"
 OUTCOME = "outcome.json"
@@ -27,22 +28,15 @@ def find_run(store: Store, reference: str) -> Run:
     if reference == CHAMPION:
         run = champion_run(store, registered_name(store))
     elif reference == "latest":
-        run = store.newest("attributes.status = 'FINISHED'")
-        if run and (parent := store.run(run.data.tags.get(tags.PARENT, "none"))):
-            run = parent if tags.WINNERS in parent.data.tags else run
+        run = store.newest(FINISHED)
+        run = (run and store.run(run.data.tags.get(tags.PARENT, "none"))) or run
     elif len(reference) == 32:
         run = store.run(reference)
     else:
         matches = [own for own in store.runs() if own.info.run_id.startswith(reference)]
         run = matches[0] if len(matches) == 1 else None
-    if run and tags.WINNERS in run.data.tags:
-        first, *others = run.data.tags[tags.WINNERS].split()
-        if others:
-            raise TabfitError(
-                "That sweep has a winner for each table or split. Name one: "
-                f"{run.data.tags[tags.WINNERS]}"
-            )
-        run = store.run(first)
+    if run and tags.SWEEP in run.data.tags:
+        run = _winner(store, run)
     if run is None:
         hint = "`tabfit compare` lists them"
         if reference == CHAMPION:
@@ -53,12 +47,24 @@ def find_run(store: Store, reference: str) -> Run:
     return run
 
 
+def _winner(store: Store, sweep: Run) -> Run | None:
+    if sweep.info.status != "FINISHED":
+        raise TabfitError(
+            f"{sweep.info.run_name!r} has not finished, so it has no winner. Run it again, "
+            "or name a run; `tabfit compare` lists them."
+        )
+    winners = sweep.data.tags[tags.WINNERS]
+    if " " in winners:
+        raise TabfitError(f"That sweep has a winner for each table or split. Name one: {winners}")
+    return store.run(winners)
+
+
 def chosen_run(store: Store, reference: str | None) -> Run:
     """By default the best trial of the last sweep or, if there was none, the latest run."""
     if reference:
         return find_run(store, reference)
-    sweeps = list(store.runs(f"tags.`{tags.WINNERS}` != ''"))
-    last = max(sweeps, key=lambda run: run.info.end_time or 0, default=None)
+    sweeps = list(store.runs(f"tags.`{tags.SWEEP}` != ''"))
+    last = max(sweeps, key=lambda run: run.info.end_time or math.inf, default=None)
     return find_run(store, last.info.run_id if last else "latest")
 
 
@@ -72,6 +78,11 @@ def downloaded_model(store: Store, reference: str, as_scored: bool = False) -> I
             downloaded = repository.download_artifacts("", folder)
         except MlflowException as error:
             raise TabfitError(f"Cannot load {reference}: {error.message}") from None
+        if not Path(downloaded, "MLmodel").exists():
+            raise TabfitError(
+                f"The model of {reference} is gone from {location}. Restore it, or delete its run "
+                "and train again."
+            )
         yield Path(downloaded)
 
 
@@ -108,12 +119,9 @@ def registered_name(store: Store, run: Run | None = None) -> str:
 
 
 def champion_run(store: Store, name: str) -> Run | None:
-    try:
+    with unless_absent():
         return store.run(store.client.get_model_version_by_alias(name, CHAMPION).run_id or "")
-    except MlflowException as error:
-        if error.error_code in ("RESOURCE_DOES_NOT_EXIST", "INVALID_PARAMETER_VALUE"):
-            return None
-        raise
+    return None
 
 
 def check_promotion(store: Store, run: Run) -> None:

@@ -13,14 +13,13 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from mlflow.entities import Dataset, DatasetInput, LoggedModelOutput, Metric, Param
-from mlflow.exceptions import MlflowException
 
 import tabfit
 from tabfit.processes import own_identity
 from tabfit.tracking import tags
-from tabfit.tracking.store import Store
+from tabfit.tracking.store import FAILURES, FINISHED, Store
 
-FINISHED_WITH_MODEL = ("attributes.status = 'FINISHED'", f"tags.`{tags.MODEL}` != ''")
+FINISHED_WITH_MODEL = (FINISHED, f"tags.`{tags.MODEL}` != ''")
 PARAM_CHARACTERS = 6000
 
 
@@ -58,7 +57,8 @@ class RunLog:
         try:
             yield self
         except BaseException as error:
-            with suppress(MlflowException, OSError):
+            with suppress(*FAILURES, OSError):
+                self.store.check_server()
                 self.tag(tags.ERROR, str(error)[:1000] or type(error).__name__)
                 status = "FAILED" if isinstance(error, Exception) else "KILLED"
                 self.client.set_terminated(self.id, status)

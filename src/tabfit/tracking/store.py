@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator
+from contextlib import contextmanager
 from urllib.parse import urlsplit
 
 from filelock import FileLock
@@ -17,6 +18,29 @@ from tabfit.settings.project import scratch_folder, sqlite_uri, store_folder
 from tabfit.tracking import tags
 from tabfit.tracking.database import ARTIFACTS, DATABASE, create_database, follow_move
 
+FINISHED = "attributes.status = 'FINISHED'"
+
+
+class ServerDown(TabfitError):
+    pass
+
+
+FAILURES = (MlflowException, ServerDown)
+RECORDED_LOCALLY = (
+    "The MLflow server failed, so what was trained is recorded in the project's own store. "
+    "Unset MLFLOW_TRACKING_URI to use it."
+)
+
+
+@contextmanager
+def unless_absent() -> Iterator[None]:
+    """Ends the block quietly if what it asks MLflow for does not exist."""
+    try:
+        yield
+    except MlflowException as error:
+        if error.error_code not in ("RESOURCE_DOES_NOT_EXIST", "INVALID_PARAMETER_VALUE"):
+            raise
+
 
 class Store:
     def __init__(self, create: bool = True, local: bool = False) -> None:
@@ -29,7 +53,7 @@ class Store:
         if self.is_own and not create and not database.exists():
             raise TabfitError(f"There are no runs in {self.folder} yet. Start with `tabfit train`.")
         if not self.is_own:
-            self._check_server()
+            self.check_server()
             self.client = MlflowClient(self.uri, self.uri)
         else:
             with self.lock():
@@ -73,16 +97,13 @@ class Store:
         return next(self.runs(*conditions, page=1), None)
 
     def run(self, run_id: str) -> Run | None:
-        try:
+        with unless_absent():
             run = self.client.get_run(run_id)
-        except MlflowException as error:
-            if error.error_code in ("RESOURCE_DOES_NOT_EXIST", "INVALID_PARAMETER_VALUE"):
-                return None
-            raise
-        return run if run.info.lifecycle_stage == "active" else None
+            return run if run.info.lifecycle_stage == "active" else None
+        return None
 
-    def _check_server(self) -> None:
-        """MLflow itself would retry for minutes."""
+    def check_server(self) -> None:
+        """Within seconds, where MLflow itself would wait and retry for minutes."""
         if (address := urlsplit(self.uri)).scheme not in ("http", "https"):
             return
         credentials = get_default_host_creds(self.uri)
@@ -91,7 +112,7 @@ class Store:
                 credentials, "/health", "GET", max_retries=0, timeout=4, raise_on_status=False
             )
         except MlflowException:
-            raise TabfitError(
+            raise ServerDown(
                 f"The MLflow server at {address.netloc.rpartition('@')[2]} does not answer. Start "
                 "it, or unset MLFLOW_TRACKING_URI to use the project's own store."
             ) from None

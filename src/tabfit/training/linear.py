@@ -74,6 +74,12 @@ class LinearModule(StackModule):
         total = sum(map(losses, blocks), torch.zeros_like(biases[:, 0]))
         return total.view(len(self.trials), -1, len(PENALTIES)).sum(1).argmin(1)
 
+    def get_extra_state(self) -> list[float] | None:
+        return self.penalties
+
+    def set_extra_state(self, state: list[float] | None) -> None:
+        self.penalties = state
+
     def further_curves(self, trial: int) -> dict[str, float]:
         if self.network.expansion.width > MOST_COEFFICIENT_CURVES:
             return {}

@@ -103,6 +103,10 @@ def training_conditions(step_work: float) -> Iterator[None]:
         with warnings.catch_warnings(), torch.enable_grad():
             warnings.filterwarnings("ignore", module="pytorch_lightning|lightning_fabric")
             yield
+    except SystemExit as stop:
+        if isinstance(stop.__context__, KeyboardInterrupt):  # Lightning would end the process.
+            raise stop.__context__ from None
+        raise
     finally:
         torch.set_flush_denormal(False)
         torch.set_num_threads(threads)

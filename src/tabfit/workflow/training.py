@@ -1,8 +1,8 @@
 """One tracked training, which survives an interruption and a tracking server that goes down."""
 
+import zipfile
+from contextlib import suppress
 from pathlib import Path
-
-from mlflow.exceptions import MlflowException
 
 from tabfit.predictor.predictor import Predictor
 from tabfit.settings.project import scratch_folder
@@ -11,7 +11,7 @@ from tabfit.terminal import note, progress_bar
 from tabfit.tracking import tags
 from tabfit.tracking.logger import LiveCurves
 from tabfit.tracking.runs import RunLog
-from tabfit.tracking.store import Store
+from tabfit.tracking.store import FAILURES, RECORDED_LOCALLY, Store
 from tabfit.training.fit import Diverged
 from tabfit.training.stack_run import Watchers
 from tabfit.workflow.inputs import Inputs, fingerprint
@@ -35,11 +35,12 @@ def train(
         with run.active():
             trained, final = _train(run, settings, inputs)
             trained.outcome.command = command
+            store.check_server()
             record(run, trained.outcome, final, folder)
-    except MlflowException:
+    except FAILURES:
         if store.is_own or trained is None or final is None:
             raise
-        note("The MLflow server failed, so this run is recorded in the project's own store.")
+        note(RECORDED_LOCALLY)
         with start_run(Store(local=True), settings, inputs, name).active() as local_run:
             record(local_run, trained.outcome, final, folder)
     for path in _checkpoints(run.id):
@@ -72,7 +73,19 @@ def _interrupted_run(store: Store, settings: Settings, inputs: Inputs) -> RunLog
     same = f"tags.`{tags.FINGERPRINT}` = '{fingerprint(settings, inputs.data_digest)}'"
     stopped = (f"attributes.status != '{status}'" for status in ("FINISHED", "RUNNING"))
     for run in store.runs(same, *stopped):
-        if any(path.exists() for path in _checkpoints(run.info.run_id)):
+        if [path for path in _checkpoints(run.info.run_id) if _is_whole(path)]:
             note(f"Resuming run {run.info.run_id} from its checkpoint.")
             return RunLog.reopen(store, run.info.run_id, running=True)
     return None
+
+
+def _is_whole(checkpoint: Path) -> bool:
+    """A damaged one, whatever error it gives, is removed."""
+    if not checkpoint.exists():
+        return False
+    with suppress(Exception), zipfile.ZipFile(checkpoint) as archive:
+        if archive.testzip() is None:
+            return True
+    note(f"The checkpoint {checkpoint.name} is damaged, so that training starts again.")
+    checkpoint.unlink()
+    return False
