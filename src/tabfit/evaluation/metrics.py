@@ -75,7 +75,6 @@ def _rmse_range(data: Dataset, rows: np.ndarray, predictions: np.ndarray, mse: f
         for part in np.array_split(order, TEST_BLOCKS)
     ]
     margin = T_95 * np.std(blocks, ddof=1) / np.sqrt(TEST_BLOCKS)
-    return {
-        "test_rmse_low": float(np.sqrt(max(mse - margin, 0))),
-        "test_rmse_high": float(np.sqrt(mse + margin)),
-    }
+    # As a factor: a few large errors make the range lopsided, and it never reaches zero.
+    factor = float(np.exp(margin / (2 * mse))) if mse else 1
+    return {"test_rmse_low": mse**0.5 / factor, "test_rmse_high": mse**0.5 * factor}
