@@ -2,11 +2,13 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from helpers import QUICK, dataset, houses, settings
+from helpers import QUICK, dataset, houses, prepared, settings
 from sklearn.linear_model import QuantileRegressor, Ridge
 
 from tabfit import Regressor, TabfitError
+from tabfit.features.dataset import featurize
 from tabfit.training.fit import Diverged, Fitting, fit
+from tabfit.training.stack_run import Watchers
 from tabfit.workflow.trials import train_trials
 
 
@@ -244,8 +246,27 @@ def test_the_number_of_cores_does_not_change_the_model(model, monkeypatch):
     assert found[0] == pytest.approx(found[1], rel=1e-5)
 
 
-def test_a_table_too_large_to_stay_encoded_gives_the_same_model(monkeypatch):
-    frame = houses(600).assign(shop=[f"s{number % 90}" for number in range(600)])
-    resident = predictions(*QUICK, frame=frame)
-    monkeypatch.setattr("tabfit.training.data.RESIDENT_BYTES", 0)
-    assert predictions(*QUICK, frame=frame) == pytest.approx(resident, rel=1e-6)
+def test_a_table_too_large_to_hold_trains_as_well_and_resumes(monkeypatch, tmp_path):
+    frame = houses(6000).assign(shop=[f"s{number % 90}" for number in range(6000)])
+    chosen = settings("trainer.checkpoint_seconds=0")
+    data = featurize(prepared(frame.sort_values("price")), chosen, tmp_path / "arrays")
+    held = fit(data, chosen)
+    monkeypatch.setattr("tabfit.training.encoded_rows.HELD_BYTES", 100_000)
+    monkeypatch.setattr("tabfit.training.row_stream.RUN_BYTES", 100)
+    monkeypatch.setattr("tabfit.features.dataset.MAPPED_BYTES", 10_000)
+    assert (data.take(index := np.array([5999, 3, 4000, 3])) == data.x[index]).all()
+    whole = fit(data, chosen)
+    lowest = [min(loss for _, loss in own.curves["val_loss"]) for own in (held, whole)]
+    assert lowest[0] != lowest[1] == pytest.approx(lowest[0], rel=0.05)
+
+    shares = []
+
+    def interrupt(share):
+        shares.append(share)
+        if sum(shares) > 0.45:
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        fit(data, chosen, Watchers(advance=interrupt, checkpoint=tmp_path / "last.ckpt"))
+    resumed = fit(data, chosen, Watchers(checkpoint=tmp_path / "last.ckpt"))
+    assert resumed.curves == whole.curves

@@ -61,7 +61,7 @@ def boosting_baseline(data: Dataset) -> Metrics:
     is_code = np.arange(data.x.shape[1]) >= len(data.about.features.inputs)
 
     def inputs(rows: np.ndarray) -> np.ndarray:
-        x = data.x[rows]
+        x = data.take(rows)
         x[:, is_code] = np.minimum(x[:, is_code], BOOSTING_LEVELS)
         return x
 

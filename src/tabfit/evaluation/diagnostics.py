@@ -52,7 +52,7 @@ class Diagnostics:
         most = min(EXAMINED_ROWS, 4_000_000 // data.x.shape[1])
         index = evenly(data.test_rows if part == "test" else data.train_rows, most)
         outputs = predict_rows(predictor, data, index, predictor.level(None))
-        return cls(predictor, part, table.take(index), data.x[index], data.y[index], outputs)
+        return cls(predictor, part, table.take(index), data.take(index), data.y[index], outputs)
 
     @property
     def errors(self) -> np.ndarray:

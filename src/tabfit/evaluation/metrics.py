@@ -37,7 +37,7 @@ def predict_rows(
     predictor: Predictor, data: Dataset, rows: np.ndarray, level: float | None = None
 ) -> np.ndarray:
     pieces = np.array_split(rows, len(rows) // PIECE_ROWS + 1)
-    return np.concatenate([predictor.outputs(data.x[piece], level) for piece in pieces], axis=1)
+    return np.concatenate([predictor.outputs(data.take(piece), level) for piece in pieces], axis=1)
 
 
 def score(

@@ -23,6 +23,7 @@ from tabfit.table.splits import TEST, Split
 SAMPLE_CELLS = 10_000_000
 SAMPLE_ROWS = 200_000
 LARGE_ROWS = 200_000
+MAPPED_BYTES = 1 << 28
 ARRAYS = ("x", "y", "weight", "fold", "unit")
 
 
@@ -54,11 +55,21 @@ class Dataset:
     def test_rows(self) -> np.ndarray:
         return np.flatnonzero(self.fold == TEST)
 
+    def take(self, index: np.ndarray, columns: int | slice = slice(None)) -> np.ndarray:
+        """`x[index, columns]`. A large file is mapped a stretch at a time, to bound the memory."""
+        mapped = self.x.base
+        if not isinstance(mapped, np.memmap) or self.x.nbytes <= MAPPED_BYTES:
+            return self.x[index, columns]
+        stretch = (index // (MAPPED_BYTES // self.x[0].nbytes)).astype(np.uint16)
+        found = np.empty((len(index), *self.x[0, columns].shape), dtype=np.float32)
+        order, ends = np.argsort(stretch, kind="stable"), np.bincount(stretch).cumsum()
+        for at in filter(len, np.split(order, ends)):
+            found[at] = np.load(str(mapped.filename), mmap_mode="r")[index[at], columns]
+        return found
+
     def release_memory(self) -> None:
-        """After training on a large table, drop the pages that it read and what it left."""
+        """What a training on a large table leaves behind is large too."""
         if len(self.x) >= LARGE_ROWS:
-            if isinstance(mapped := self.x.base, np.memmap):
-                self.x = np.asarray(np.load(str(mapped.filename), mmap_mode="r"))
             gc.collect(1)  # The oldest generation is the libraries' own, and slow to search.
 
     @classmethod

@@ -43,7 +43,7 @@ def calibrate(
     split = data.dataset.about.split
     kept = evenly(np.arange(len(rows)), MOST_ROWS)
     rows, held_out = rows[kept], held_out[kept]
-    x = data.dataset.x[rows]
+    x = data.dataset.take(rows)
     if split.by != "time" and settings.model.kind == "mlp" and split.train_rows >= ENSEMBLE_ROWS:
         credit = ENSEMBLE_CREDIT / settings.model.repeats**2
         held_out = held_out + credit * (predictor.encoded(x) - held_out)

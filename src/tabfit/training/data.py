@@ -1,5 +1,6 @@
 """The data module. Lightning gets a block of many steps, for every member, as one batch."""
 
+import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -12,12 +13,15 @@ from tabfit.features.dataset import Dataset
 from tabfit.features.scaling import Target
 from tabfit.networks.stack import Encoded, Stack
 from tabfit.settings.schema import Settings
+from tabfit.table.sampling import evenly
+from tabfit.training.encoded_rows import EncodedRows
 from tabfit.training.level_means import level_means
 from tabfit.training.plan import plan_length, plan_members
-from tabfit.training.row_stream import PADDING, RowStream
+from tabfit.training.row_stream import PADDING, RowStream, window_rows
 
-# For a processor. A GPU takes GPU_FACTOR times as much.
-BLOCK_FLOATS, RESIDENT_BYTES, GPU_FACTOR = 4_000_000, 600_000_000, 8
+BLOCK_FLOATS = 4_000_000
+# Losses are measured on about this many rows a member.
+TRAIN_CHECK_ROWS, VAL_CHECK_ROWS = 400, 2000
 
 
 class Block(NamedTuple):
@@ -32,6 +36,14 @@ class Steps(NamedTuple):
     start: int
     stop: int
     block: Block
+
+
+class Window(NamedTuple):
+    """The steps that draw on one set of rows."""
+
+    first: int
+    end: int
+    streams: list[RowStream]
 
 
 class StackData(LightningDataModule):
@@ -58,35 +70,63 @@ class StackData(LightningDataModule):
         self.seeds = [(trial.seed, at) for trial in trials for at in range(len(self.members))]
         self.trial_count = len(trials)
         self.first_step = self.steps_done = 0
-        self._resident: list[Tensor] = []
-        self._resident_on: torch.device | None = None
+        self.train_index = self.padded([evenly(own, TRAIN_CHECK_ROWS) for own in self.train_rows])
+        most = max(VAL_CHECK_ROWS, len(self.val_rows[0]) // 50)
+        self.val_index = self.padded([evenly(own, most) for own in self.val_rows])
 
     def _rows_in(self, folds: Sequence[int]) -> np.ndarray:
         return np.flatnonzero(np.isin(self.dataset.fold, folds)).astype(np.int32)
 
     def attach(self, network: Stack) -> None:
         self.network = network
+        self.encoded = EncodedRows(self.dataset, (self.y, self.weight, self.dataset.fold), network)
         if network.expansion.has_means:
             self._means = level_means(self.dataset, self.y, network.expansion, self.members)
             network.expansion.means[:] = self._means[:, -1].repeat(self.trial_count, 1)
 
     def train_dataloader(self) -> Iterator[Steps]:
-        """Blocks of whole steps that never run past a check."""
-        length, size = self.length, self.length.batch_size
+        """Blocks of whole steps that never run past a check or a window."""
+        size, start = self.length.batch_size, self.first_step
+        for first, end, streams in self._windows():
+            for limit in sorted({end, *(own for own in self.length.check_steps if own < end)}):
+                while start < limit:
+                    stop = min(start + max(1, self.block_rows // size), limit)
+                    span = ((start - first) * size, (stop - first) * size)
+                    rows = np.array([stream.stretch(*span) for stream in streams])
+                    index = rows.reshape(len(streams), -1, size).swapaxes(0, 1).copy()
+                    yield Steps(start, stop, self.block(index, for_training=True))
+                    start = stop
+
+    def _windows(self) -> Iterator[Window]:
+        """A table too large to hold encoded is shuffled a random share at a time."""
+        length, count = self.length, len(self.y)
+        windows = math.ceil(count / self.encoded.most_held)
+        if windows == 1 or not length.shuffle:
+            if windows == 1 and not self.is_newton:
+                self.encoded.hold(np.arange(count))
+            yield Window(0, length.steps, self._streams(self.train_rows))
+            return
+        checked = np.setdiff1d(np.append(self.train_index, self.val_index), PADDING)
+        steps = math.ceil(length.epoch_steps / windows)
+        for first in range(self.first_step // steps * steps, length.steps, steps):
+            rows = window_rows(self.dataset, windows, first // steps)
+            self.encoded.hold(np.concatenate([rows, checked]))
+            shares = [rows[np.isin(self.dataset.fold[rows], own.trains_on)] for own in self.members]
+            shares = [
+                own if len(own) else every
+                for own, every in zip(shares, self.train_rows, strict=True)
+            ]
+            yield Window(first, min(first + steps, length.steps), self._streams(shares, first))
+
+    def _streams(self, rows: Sequence[np.ndarray], *salt: int) -> list[RowStream]:
+        """`rows` has those of each member of one trial."""
+        length = self.length
         # A Newton step needs every member's epoch to end at the same time.
-        padded_to = size * (length.epoch_steps if self.is_newton else 1)
-        streams = [
-            RowStream(self.train_rows[seed[1]], seed if length.shuffle else None, padded_to)
-            for seed in self.seeds
+        padded_to = length.batch_size * (length.epoch_steps if self.is_newton else 1)
+        return [
+            RowStream(rows[member], (seed, member, *salt) if length.shuffle else None, padded_to)
+            for seed, member in self.seeds
         ]
-        start = self.first_step
-        for check in length.check_steps:
-            while start < check:
-                stop = min(start + max(1, self.block_rows // size), check)
-                rows = np.array([stream.stretch(start * size, stop * size) for stream in streams])
-                index = rows.reshape(len(streams), -1, size).swapaxes(0, 1).copy()
-                yield Steps(start, stop, self.block(index, for_training=True))
-                start = stop
 
     def transfer_batch_to_device(self, batch: Steps, device: object, dataloader_idx: int) -> Steps:
         return batch  # Blocks are made there.
@@ -99,54 +139,18 @@ class StackData(LightningDataModule):
 
     def block(self, index: np.ndarray, for_training: bool = False) -> Block:
         """The rows at `index`, [..., members, rows], on the network's device."""
-        positions = torch.from_numpy(index).to(self._device)
-        is_real = positions != PADDING
-        flat = positions.where(is_real, int(self.train_rows[0][0])).flatten()
-        if resident := self._resident_rows():
-            parts = [part.index_select(0, flat) for part in resident]
-        else:
-            parts = self._load(flat.cpu().numpy())
+        is_real = index != PADDING
+        parts = self.encoded.take(np.where(is_real, index, index.max()).ravel())
         y, weight, fold, slots, inputs, *rest = (part.unflatten(0, index.shape) for part in parts)
         if self.network.expansion.has_means:
             means = self._level_means(slots, fold[..., None].long() if for_training else -1)
             inputs = torch.cat([inputs, means.to(inputs.dtype)], dim=-1)
-        return Block((inputs, *rest), y, weight * is_real)
+        return Block((inputs, *rest), y, weight * torch.from_numpy(is_real).to(weight.device))
 
     def _level_means(self, slots: Tensor, left_out_fold: Tensor | int) -> Tensor:
-        self._means = self._means.to(self._device)
-        member = torch.arange(len(self.members), device=self._device).repeat(self.trial_count)
+        self._means = self._means.to(slots.device)
+        member = torch.arange(len(self.members), device=slots.device).repeat(self.trial_count)
         return self._means[member[:, None, None], left_out_fold, slots]
-
-    def _load(self, rows: np.ndarray) -> list[Tensor]:
-        """Encoded in pieces that stay in the cache."""
-        size = max(64, BLOCK_FLOATS * self._room // 16 // self.network.expansion.width)
-        whole: list[Tensor] = []
-        for start in range(0, len(rows), size):
-            parts = self._encode(rows[start : start + size])
-            whole = whole or [part.new_empty(len(rows), *part.shape[1:]) for part in parts]
-            for own, part in zip(whole, parts, strict=True):
-                own[start : start + size] = part
-        return whole
-
-    def _encode(self, rows: np.ndarray) -> list[Tensor]:
-        arrays = (own.take(rows, axis=0) for own in (self.y, self.weight, self.dataset.fold))
-        y, weight, fold = (torch.from_numpy(own).to(self._device) for own in arrays)
-        x = torch.from_numpy(self.dataset.x.take(rows, axis=0)).to(self._device)
-        inputs, *rest = self.network.encode(x)
-        slots = self.network.expansion.slots(x)
-        return [y, weight, fold, slots, inputs.to(self.network.dtype), *rest]
-
-    def _resident_rows(self) -> list[Tensor]:
-        """A table that is small enough is encoded once, and stays on the device."""
-        if self._resident_on != self._device and not self.is_newton:
-            count, row = len(self.y), self._encode(self.train_rows[0][:1])
-            fits = count * sum(part.nbytes for part in row) <= RESIDENT_BYTES * self._room
-            self._resident = self._load(np.arange(count)) if fits else []
-            self._resident_on = self._device
-        return self._resident
-
-    def drop_resident_rows(self) -> None:
-        self._resident, self._resident_on = [], None
 
     def padded(self, rows: Sequence[np.ndarray]) -> np.ndarray:
         """One trial's lists of rows as an index for all trials."""
@@ -161,12 +165,5 @@ class StackData(LightningDataModule):
 
     @property
     def block_rows(self) -> int:
-        return max(64, BLOCK_FLOATS * self._room // (self.network.members * self.network.row_cost))
-
-    @property
-    def _device(self) -> torch.device:
-        return self.network.expansion.means.device
-
-    @property
-    def _room(self) -> int:
-        return 1 if self._device.type == "cpu" else GPU_FACTOR
+        row_floats = self.network.members * self.network.row_cost
+        return max(64, BLOCK_FLOATS * self.encoded.room // row_floats)

@@ -24,7 +24,7 @@ def level_means(
     fold_sums = np.bincount(fold, y[rows], folds + 1)
     fold_rows = np.bincount(fold, minlength=folds + 1)
     for column, offset in zip(front.large.tolist(), front.offset.tolist(), strict=True):
-        codes = data.x[rows, column].astype(np.int64)
+        codes = data.take(rows, column).astype(np.int64)
         known = codes >= 0
         cell = (fold * size + codes + offset)[known]
         sums += np.bincount(cell, y[rows][known], sums.size).reshape(sums.shape)

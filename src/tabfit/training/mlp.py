@@ -24,7 +24,7 @@ class MlpModule(StackModule):
         super().__init__(*arguments)
         self.has_masks = self.settings.dropout > 0
         sharpness = self.network.weights.get("sharpness", torch.empty(1, 0))
-        rows = min(self.val_index.shape[1], *map(len, self.data.val_rows))
+        rows = min(self.data.val_index.shape[1], *map(len, self.data.val_rows))
         self._sharpens_on = rows if 0 < SHARPEN_ROWS * sharpness[0].numel() <= rows else 0
         self.register_buffer("sharpness_square", torch.zeros(sharpness.shape))
 
@@ -60,7 +60,7 @@ class MlpModule(StackModule):
         length, sharpness = self.data.length, self.weights["sharpness"]
         turn, count = steps_done // SHARPEN_EVERY, min(length.batch_size, self._sharpens_on)
         rows = (np.arange(count) + turn * length.batch_size) % self._sharpens_on
-        block = self.data.block(self.val_index[:, rows])
+        block = self.data.block(self.data.val_index[:, rows])
         output = self.network.compute(self.network.combine(self.weights), block.encoded)
         slope = self.loss.slope(output.detach(), block.y) * block.weight
         (gradient,) = torch.autograd.grad(output, sharpness, slope)

@@ -20,8 +20,6 @@ from tabfit.training.replay import Replay
 
 Curves = dict[str, list[tuple[int, float]]]
 
-# Losses are measured on about this many rows a member.
-TRAIN_CHECK_ROWS, VAL_CHECK_ROWS = 400, 2000
 # Times the loss of predicting zero.
 DIVERGED = 1000
 # torch sums more than this on several threads, and the result would depend on their number.
@@ -45,9 +43,6 @@ class StackModule(LightningModule):
         self.has_validation = data.members[0].scores_on is not None
         size = sum(weight[0].numel() for weight in network.parameters())
         self.keeper = Keeper(self.settings, data.length, len(trials), network.members, size)
-        self._train_index = data.padded([evenly(own, TRAIN_CHECK_ROWS) for own in data.train_rows])
-        most = max(VAL_CHECK_ROWS, len(data.val_rows[0]) // 50)
-        self.val_index = data.padded([evenly(own, most) for own in data.val_rows])
         self._checked = 0
         y = torch.from_numpy(data.y[evenly(data.train_rows[-1], SERIAL_ROWS)])
         self._loss_of_zero = loss.value(torch.zeros_like(y), y).mean().item() + 1e-6
@@ -105,9 +100,9 @@ class StackModule(LightningModule):
     def check(self) -> None:
         """Measure the losses with the weights at rest, and keep each trial's best weights."""
         step = self._checked = self.data.steps_done
-        losses = {"train_loss": self._mean_loss(self._train_index)}
+        losses = {"train_loss": self._mean_loss(self.data.train_index)}
         if self.has_validation:
-            losses["val_loss"] = self._mean_loss(self.val_index)
+            losses["val_loss"] = self._mean_loss(self.data.val_index)
         were_running = self.keeper.running.nonzero().flatten().tolist()
         self.keeper.offer(self.optimizer.result, step, losses["train_loss"], losses.get("val_loss"))
 
@@ -130,7 +125,7 @@ class StackModule(LightningModule):
         """For each trial, over the rows of all its members."""
         combined = self.network.combine(self.optimizer.unflatten(self.optimizer.result))
         total, count = torch.zeros(2, self.network.members, device=self.device)
-        for block in self.data.blocks(index, for_training=index is self._train_index):
+        for block in self.data.blocks(index, for_training=index is self.data.train_index):
             output = self.network.compute(combined, block.encoded)
             total += (self.loss.value(output, block.y) * block.weight).sum(1)
             count += block.weight.sum(1)

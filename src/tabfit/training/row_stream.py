@@ -1,10 +1,14 @@
-"""The order in which a member sees its rows."""
+"""The order in which members see their rows."""
 
 from collections.abc import Sequence
 
 import numpy as np
 
+from tabfit.features.dataset import Dataset
+
 PADDING = -1
+# Neighbouring rows are read together, up to this size.
+RUN_BYTES = 1 << 15
 
 
 class RowStream:
@@ -28,3 +32,13 @@ class RowStream:
                 self._epoch, self._order = epoch, random.permutation(self._rows)
             pieces.append(self._order[max(start - epoch * size, 0) : stop - epoch * size])
         return np.concatenate(pieces)
+
+
+def window_rows(dataset: Dataset, windows: int, number: int) -> np.ndarray:
+    """A random share of a large table's training rows. So many windows in turn cover them all."""
+    count, run = len(dataset.x), max(1, RUN_BYTES // dataset.x[0].nbytes)
+    epoch, turn = divmod(number, windows)
+    starts = np.random.default_rng(epoch).permutation(np.arange(0, count, run))[turn::windows]
+    rows = np.add.outer(np.sort(starts), np.arange(run)).ravel()
+    rows = rows[rows < count]
+    return rows[dataset.fold[rows] >= 0].astype(np.int32)

@@ -63,7 +63,8 @@ class StackRun:
 
         with training_conditions(step_work):
             data.attach(network)
-            sample = dataset.x[evenly(dataset.train_rows, SAMPLE_CELLS // network.expansion.width)]
+            most = SAMPLE_CELLS // network.expansion.width
+            sample = dataset.take(evenly(dataset.train_rows, most))
             network.initialise([_generator(seed) for seed in data.seeds], torch.from_numpy(sample))
             network.dtype = choose_dtype(settings, accelerator)
             kind = LinearModule if self.model.kind == "linear" else MlpModule
@@ -74,7 +75,7 @@ class StackRun:
             network.to(trainer.strategy.root_device)  # Lightning has moved it off the device.
             self.val_rows, self.held_out = self._held_out_predictions(network)
             network.cpu()
-            data.drop_resident_rows()
+            data.encoded.release()
 
     def network(self, trial: int) -> Stack:
         """The members of a trial that predict, as a float32 network of their own."""
