@@ -85,8 +85,7 @@ class Diagnostics:
     def worst_rows(self, columns: list[str], count: int = 8) -> list[dict[str, Cell]]:
         schema = self.predictor.schema
         worst = np.argsort(-np.abs(self.errors))[:count]
-        dated = [name for moment in schema.moments for name in moment.parts.values()]
-        wanted = dict.fromkeys([schema.target, *dated, *columns])
+        wanted = dict.fromkeys([schema.target, *schema.date_columns, *columns])
         names = [name for name in wanted if name in schema.names]
         records = as_records(self.rows.take(worst), [schema.column(name) for name in names])
         predictions = self.outputs[0, worst].tolist()

@@ -57,8 +57,7 @@ class Report:
 
     def _over_time(self, moment: str) -> Figure:
         schema, table = self._predictor.schema, self._prepared.table
-        parts = {name for own in schema.moments for name in own.parts.values()}
-        numbers = set(self._predictor.features.columns) - parts
+        numbers = set(self._predictor.features.columns) - set(schema.date_columns)
         names = [schema.target, *(name for name in self._importance if name in numbers)]
         rows = table.take(evenly(np.flatnonzero(self._data.fold != UNUSED), plots.MOST_POINTS))
         is_split_by_it = self._prepared.split.column == moment and self._found.part == "test"

@@ -92,7 +92,7 @@ def _note_values(seen: dict[str, set[object]], rows: Rows) -> None:
 def _leave_out_constants(
     schema: Schema, seen: dict[str, set[object]], helpers: Collection[str]
 ) -> None:
-    parts = {name for moment in schema.moments for name in moment.parts.values()}
+    needed = {*schema.date_columns, *helpers}
     for column in schema.with_role("feature"):
-        if len(seen[column.name]) == 1 and column.name not in parts and column.name not in helpers:
+        if len(seen[column.name]) == 1 and column.name not in needed:
             column.role, column.reason = "left out", "constant"

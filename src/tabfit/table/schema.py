@@ -64,6 +64,11 @@ class Schema(Record):
         return [column.name for column in self.columns]
 
     @property
+    def date_columns(self) -> list[str]:
+        """Those that make up the moments."""
+        return [name for moment in self.moments for name in moment.parts.values()]
+
+    @property
     def target(self) -> str:
         name = self.name_of("target")
         assert name is not None, "only `inspect` reads a table without a target"
