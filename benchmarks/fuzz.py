@@ -14,9 +14,9 @@ import numpy as np
 import pyarrow as pa
 from common import save
 
-from tabfit.table.dates import looks_like_date, parse_clock, parse_dates
-from tabfit.table.numbers import DECIMAL_PROOFS, parse_number, plain_numbers
-from tabfit.table.text import CellError, category_key
+from tabfit.reading.dates import looks_like_date, parse_clock, parse_dates
+from tabfit.reading.numbers import DECIMAL_PROOFS, parse_number, plain_numbers
+from tabfit.reading.text import CellError, category_key
 
 PIECES = [
     *"0123456789.,-+:/ eETZ$%()'\n\t\0",

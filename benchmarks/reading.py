@@ -10,9 +10,9 @@ import skrub
 from common import mixed_table, save
 
 from tabfit.features.dataset import featurize
+from tabfit.prepared import prepare
+from tabfit.reading.formats import open_file
 from tabfit.settings.compose import Composer
-from tabfit.table.formats import open_file
-from tabfit.table.prepared import prepare
 
 
 def with_tabfit(path: Path) -> None:

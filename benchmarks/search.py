@@ -79,7 +79,7 @@ def with_catboost(
 
 
 def compare(task: Task) -> dict[str, float]:
-    (train, test), target = task.split("random"), task.about["target"]
+    (train, test), target = task.split("random"), task.metadata["target"]
     own, seconds = with_tabfit(train, test, target)
     x = task.for_peers(pd.concat([train, test]).drop(columns=target))
     peer, trials = with_catboost(

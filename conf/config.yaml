@@ -10,6 +10,7 @@ defaults:
   - override hydra/hydra_logging: none
 
 seed: 0                  # initial weights, batch order and dropout; not the split
+metric: auto             # ranks runs. auto follows the loss; or rmse, mae, rmsle, mape, my_file.my_metric
 
 data:
   path: data/seattle.csv
@@ -52,6 +53,7 @@ model:
   huber_delta: 1.0       # in standard deviations of the target, if that is scaled
   quantile: 0.5
   scale_target: true
+  keep_sign: true        # a target that was never negative is never predicted so
   epochs: null           # null: as many steps as suit the table,
   effort: 1.0            # times this
   batch_size: null       # null: grows with the table; or a number, or full

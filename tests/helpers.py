@@ -11,9 +11,9 @@ import pandas as pd
 import psutil
 
 from tabfit.features.dataset import featurize
+from tabfit.prepared import prepare
+from tabfit.reading.formats import Frame, open_file
 from tabfit.settings.compose import Composer
-from tabfit.table.formats import Frame, open_file
-from tabfit.table.prepared import prepare
 from tabfit.table.reading import read_table
 from tabfit.table.summary import as_records
 

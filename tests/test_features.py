@@ -11,7 +11,7 @@ from tabfit.training.fit import fit
 
 
 def named(data):
-    return {own.name: data.x[:, at] for at, own in enumerate(data.about.features.inputs)}
+    return {own.name: data.x[:, at] for at, own in enumerate(data.metadata.features.inputs)}
 
 
 @given(
@@ -49,7 +49,7 @@ def test_test_rows_do_not_touch_the_model():
     first, second = (
         fit(dataset(own), settings("model.effort=0.2")).predictor for own in (frame, changed)
     )
-    assert first.recipe.model_dump() == second.recipe.model_dump()
+    assert first.spec.model_dump() == second.spec.model_dump()
     assert (first.predict_interval(frame) == second.predict_interval(frame)).all()
 
 
@@ -61,7 +61,7 @@ def test_calendar_features_suit_the_span_and_step():
                 "price": np.arange(periods) % 5,
             }
         )
-        return list(dataset(frame).about.features.calendars[0].harmonics)
+        return list(dataset(frame).metadata.features.calendars[0].harmonics)
 
     assert cycles(100, "h") == ["time of day"]
     assert cycles(200, "D") == ["weekday"]
@@ -135,10 +135,10 @@ def test_a_model_with_lags_keeps_its_tail_and_takes_newer_history():
 
 def test_lags_over_several_series_ask_for_their_groups():
     frame = pd.concat([daily(60, seed).assign(shop=f"s{seed}") for seed in range(3)])
-    (warning,) = dataset(frame, "features.lags=[1]", target="temp").about.warnings
+    (warning,) = dataset(frame, "features.lags=[1]", target="temp").metadata.warnings
     assert warning.startswith("About 3 rows share each date")
     grouped = dataset(frame, "features.lags=[1]", "features.lag_groups=[shop]", target="temp")
-    assert not grouped.about.warnings
+    assert not grouped.metadata.warnings
 
 
 def test_letter_case_counts_where_it_is_all_that_differs_or_on_request():

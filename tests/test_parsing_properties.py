@@ -7,9 +7,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tabfit.table.dates import parse_dates
-from tabfit.table.numbers import DECIMAL_PROOFS, parse_number, plain_numbers
-from tabfit.table.text import CellError, as_text, category_key
+from tabfit.reading.dates import parse_dates
+from tabfit.reading.numbers import DECIMAL_PROOFS, parse_number, plain_numbers
+from tabfit.reading.text import CellError, as_text, category_key
 
 amounts = st.decimals(-(10**9), 10**9, places=2)
 number_like = st.text("0123456789.,-+eE $%()'", max_size=10)

@@ -54,7 +54,7 @@ def test_predict_keeps_the_rows_and_reports_the_error(model, cli):
     assert found[["prediction", "lower", "upper"]].to_numpy() == pytest.approx(
         model.predict_frame(table()).to_numpy()
     )
-    assert model.recipe.run_id in result.err
+    assert model.spec.run_id in result.err
     assert "Against 'price' in 500 rows" in result.err
     narrow = csv_frame(cli("predict", "t.csv", "--level", "0.5").out)
     assert (narrow["upper"] < found["upper"]).all()

@@ -4,8 +4,8 @@ import pytest
 from helpers import daily, houses, prepared
 
 from tabfit import TabfitError
-from tabfit.features.leaks import find_leak
-from tabfit.table.splits import TEST, UNUSED
+from tabfit.splitters import TEST, UNUSED
+from tabfit.table.leaks import find_leak
 
 
 def roles(frame, *overrides):

@@ -48,7 +48,7 @@ def test_a_projects_conf_comes_before_the_shipped_one():
         ("", ["model=linear", "model.layers=[8]"], "for model 'linear'"),
         ("", ["model.lr=fast"], "model.lr cannot be 'fast'"),
         ("", ["split.test_size=1.5"], "less than 1"),
-        ("", ["model.loss=l3"], "'mse', 'absolute'"),
+        ("", ["model.loss=l3"], "'huber', 'mse'"),
         ("", ["features.lags=[0]"], "mean_7"),
         ("", ["model.lr=1,2"], "Add -m"),
         ("", ["linear"], "key=value"),

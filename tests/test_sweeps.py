@@ -66,12 +66,10 @@ def test_a_sweep_from_trials_to_champion(project, cli):
     assert best.info.run_id in cli("promote").out
     cli("promote", worst.info.run_id, fails="loses to the champion")
     assert (
-        tabfit.load("champion").recipe.run_id
-        == tabfit.load("latest").recipe.run_id
-        == best.info.run_id
+        tabfit.load("champion").spec.run_id == tabfit.load("latest").spec.run_id == best.info.run_id
     )
     cli("promote", worst.info.run_id, "--force")
-    assert tabfit.load("champion").recipe.run_id == worst.info.run_id
+    assert tabfit.load("champion").spec.run_id == worst.info.run_id
 
     cli("adopt")
     adopted = Composer(project).compose()

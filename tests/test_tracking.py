@@ -206,7 +206,7 @@ def test_a_lost_model_never_becomes_the_champion(project, cli):
     cli("train", "model=linear")
     shutil.rmtree(model_folder(runs()[0]))
     cli("promote", fails="is gone from")
-    assert tabfit.load("champion").recipe.run_id == runs()[1].info.run_id
+    assert tabfit.load("champion").spec.run_id == runs()[1].info.run_id
 
 
 def test_a_sweep_keeps_its_trials_when_the_server_hangs(project, monkeypatch):

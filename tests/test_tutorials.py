@@ -4,8 +4,8 @@ import pytest
 from helpers import COMPOSER, ROOT
 
 from tabfit.features.dataset import featurize
-from tabfit.table.formats import Frame
-from tabfit.table.prepared import prepare
+from tabfit.prepared import prepare
+from tabfit.reading.formats import Frame
 from tabfit.workflow.trials import train_trials
 
 

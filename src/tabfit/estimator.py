@@ -12,11 +12,11 @@ from sklearn.utils.validation import check_is_fitted
 
 from tabfit.errors import TabfitError
 from tabfit.features.dataset import featurize
+from tabfit.prepared import Prepared, prepare
+from tabfit.reading.formats import Frame
+from tabfit.reading.text import unused_name
 from tabfit.settings.compose import Composer, assigned
 from tabfit.settings.schema import Settings, flatten
-from tabfit.table.formats import Frame
-from tabfit.table.prepared import Prepared, prepare
-from tabfit.table.text import unused_name
 from tabfit.training.fit import fit
 
 
@@ -64,7 +64,7 @@ class Regressor(RegressorMixin, BaseEstimator):
         self.predictor_, self.curves_ = result.predictor, result.curves
         left_out = prepared.table.schema.with_role("left out")
         self.split_ = prepared.split.description
-        self.notes_ = prepared.notes + dataset.about.warnings
+        self.notes_ = prepared.notes + dataset.metadata.warnings
         self.notes_ += [f"Left out {own.name!r}: {own.reason}." for own in left_out]
         return self
 
@@ -97,7 +97,7 @@ class Regressor(RegressorMixin, BaseEstimator):
 def _was_sampled_at_random(prepared: Prepared, settings: Settings) -> bool:
     """Dated rows in shuffled order come from a random split, and then the folds should match it."""
     asks_for_order = settings.split.by != "auto" or settings.split.column or settings.features.lags
-    if prepared.split.by != "time" or asks_for_order:
+    if not prepared.split.is_forecast or asks_for_order:
         return False
     steps = np.diff(prepared.unit[prepared.fold >= 0])
     return bool(min((steps < 0).mean(), (steps > 0).mean()) > 0.35)

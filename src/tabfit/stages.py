@@ -36,8 +36,8 @@ def config() -> None:
 
 
 def prepare() -> None:
-    from tabfit.table import prepared
-    from tabfit.table.formats import open_file
+    from tabfit import prepared
+    from tabfit.reading.formats import open_file
 
     settings = _settings()
     source = open_file(project.data_file(settings.data.path), settings.data)
@@ -48,10 +48,10 @@ def prepare() -> None:
 
 def featurize() -> None:
     from tabfit.features import dataset
-    from tabfit.table.prepared import Prepared
+    from tabfit.prepared import Prepared
 
     with replacing(project.FEATURES) as draft:
-        about = dataset.featurize(Prepared.load(project.TABLE), _settings(), draft).about
+        about = dataset.featurize(Prepared.load(project.TABLE), _settings(), draft).metadata
     origins = about.features.origins
     say(f"Made {len(origins):,} features from {len(set(origins)):,} columns.")
 
@@ -99,7 +99,7 @@ def _settings() -> "Settings":
 
 def _inputs() -> "Inputs":
     from tabfit.features.dataset import Dataset
-    from tabfit.table.prepared import Prepared
+    from tabfit.prepared import Prepared
     from tabfit.workflow.inputs import Inputs
 
     data_digest = _resolved()["digests"]["data"]

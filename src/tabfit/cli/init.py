@@ -8,12 +8,12 @@ from tempfile import TemporaryDirectory
 from tabfit.cli.new_project import check_folder, make_project
 from tabfit.errors import counted
 from tabfit.features.dataset import featurize
+from tabfit.prepared import prepare
+from tabfit.reading.formats import open_file
+from tabfit.reading.schema import Schema
 from tabfit.settings.compose import Composer, assigned
 from tabfit.settings.naming import changed_settings
 from tabfit.settings.project import PARAMS
-from tabfit.table.formats import open_file
-from tabfit.table.prepared import prepare
-from tabfit.table.schema import Schema
 from tabfit.terminal import say
 
 LISTED_COLUMNS = 10
@@ -31,7 +31,7 @@ def init(arguments: Namespace) -> None:
     # The table is tried first, so that a mistake leaves no half-made project.
     with TemporaryDirectory() as temporary:
         prepared = prepare(open_file(data, settings.data), settings, Path(temporary))
-        warnings = featurize(prepared, settings, Path(temporary)).about.warnings
+        warnings = featurize(prepared, settings, Path(temporary)).metadata.warnings
     schema = prepared.table.schema
     values = changed_settings(settings, composer) | {
         "data.path": settings.data.path,

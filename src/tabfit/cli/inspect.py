@@ -7,15 +7,15 @@ from tempfile import TemporaryDirectory
 import numpy as np
 
 from tabfit.errors import TabfitError, counted
-from tabfit.features.leaks import find_leak, leak_warning
+from tabfit.prepared import helper_columns
+from tabfit.reading.formats import open_file
+from tabfit.sampling import subsample
 from tabfit.settings.compose import Composer, assigned
 from tabfit.settings.project import data_file, project_folder
 from tabfit.settings.schema import Settings
-from tabfit.table.formats import open_file
-from tabfit.table.prepared import helper_columns
+from tabfit.splitters import make_split
+from tabfit.table.leaks import find_leak, leak_warning
 from tabfit.table.reading import read_table
-from tabfit.table.sampling import evenly
-from tabfit.table.splits import make_split
 from tabfit.table.summary import Summary, cell_text, summarise
 from tabfit.table.table import Table
 from tabfit.terminal import aligned, say
@@ -55,7 +55,7 @@ def _training_notes(table: Table, settings: Settings) -> list[str]:
         split, fold, _ = make_split(table, settings.split)
     except TabfitError as error:
         return [str(error)]
-    leak = find_leak(table.take(evenly(np.flatnonzero(fold >= 0), 3000)), table.schema)
+    leak = find_leak(table.take(subsample(np.flatnonzero(fold >= 0), 3000)), table.schema)
     return [*split.notes, split.description, *([leak_warning(leak, settings)] if leak else [])]
 
 

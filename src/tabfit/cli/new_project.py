@@ -9,9 +9,9 @@ from pathlib import Path
 
 from tabfit.errors import TabfitError
 from tabfit.files import replacing
+from tabfit.reading.schema import Schema
 from tabfit.settings.params import write_params
 from tabfit.settings.project import PARAMS, SHIPPED
-from tabfit.table.schema import Schema
 from tabfit.terminal import aligned, printable
 
 IGNORED = """

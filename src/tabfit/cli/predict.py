@@ -16,7 +16,7 @@ from tabfit.tracking.references import load
 
 def predict(arguments: Namespace) -> None:
     reading, predictor = _reading(arguments.settings), load(arguments.model)
-    note(f"Using {predictor.recipe.run_name} (run {predictor.recipe.run_id}).")
+    note(f"Using {predictor.spec.run_name} (run {predictor.spec.run_id}).")
     export = Export(predictor, arguments.level, arguments.explain)
     output, source = arguments.output, None
     if arguments.file is None:

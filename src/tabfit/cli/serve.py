@@ -15,7 +15,7 @@ def serve(arguments: Namespace) -> None:
     with listening_socket(arguments.host, arguments.port) as listener:
         address = f"http://{arguments.host}:{listener.getsockname()[1]}"
         note(
-            f"Serving {predictor.recipe.run_name} (run {predictor.recipe.run_id}): POST "
+            f"Serving {predictor.spec.run_name} (run {predictor.spec.run_id}): POST "
             f"{address}/invocations"
         )
         uvicorn.Server(uvicorn.Config(build_app(predictor), log_level="warning")).run([listener])

@@ -7,8 +7,8 @@ from threadpoolctl import threadpool_limits
 from tabfit.evaluation.metrics import rmse
 from tabfit.evaluation.outcome import Metrics
 from tabfit.features.dataset import Dataset
-from tabfit.table.sampling import evenly
-from tabfit.table.splits import TEST
+from tabfit.sampling import subsample
+from tabfit.splitters import TEST
 from tabfit.table.table import Table
 
 BOOSTING_CELLS = 4_000_000
@@ -24,7 +24,7 @@ def mean_baseline(data: Dataset, val_rows: np.ndarray) -> Metrics:
     mean = sums.sum() / weights.sum()
     metrics = {"baseline_mean_train_rmse": rmse(data, train, mean)}
     if len(val_rows):
-        if data.about.split.by == "time":
+        if data.metadata.split.is_forecast:
             by_fold = np.append(mean, (sums.cumsum() / weights.cumsum())[:-1])
         else:
             by_fold = (sums.sum() - sums) / (weights.sum() - weights)
@@ -36,12 +36,12 @@ def mean_baseline(data: Dataset, val_rows: np.ndarray) -> Metrics:
 
 def previous_value_baseline(data: Dataset, table: Table, horizon: int) -> Metrics:
     """The target `horizon` timestamps earlier, within the lags' groups if there are any."""
-    if data.about.split.by != "time" or not len(data.test_rows):
+    if not data.metadata.split.is_forecast or not len(data.test_rows):
         return {}
-    recent = data.about.split.folds - 3  # Enough history, and a fraction of a large table.
+    recent = data.metadata.split.folds - 3  # Enough history, and a fraction of a large table.
     rows = np.flatnonzero((data.fold == TEST) | (data.fold >= max(0, recent)))
     frame = pd.DataFrame({"group": 0, "time": data.unit[rows], "y": data.y[rows]}, index=rows)
-    lags = data.about.features.lags
+    lags = data.metadata.features.lags
     for name in lags.groups if lags else ():
         column = table.columns(name)
         keys = column.levels[name].texts() if name in column.levels else column.values[name]
@@ -58,16 +58,16 @@ def boosting_baseline(data: Dataset) -> Metrics:
 
     if not len(test := data.test_rows):
         return {}
-    is_code = np.arange(data.x.shape[1]) >= len(data.about.features.inputs)
+    is_code = np.arange(data.x.shape[1]) >= len(data.metadata.features.inputs)
 
     def inputs(rows: np.ndarray) -> np.ndarray:
         x = data.take(rows)
         x[:, is_code] = np.minimum(x[:, is_code], BOOSTING_LEVELS)
         return x
 
-    train = evenly(data.train_rows, BOOSTING_CELLS // data.x.shape[1])
+    train = subsample(data.train_rows, BOOSTING_CELLS // data.x.shape[1])
     model = HistGradientBoostingRegressor(categorical_features=is_code, random_state=0)
-    weights = data.weight[train] if data.about.table_schema.name_of("weight") else None
+    weights = data.weight[train] if data.metadata.table_schema.name_of("weight") else None
     pieces = np.array_split(test, len(test) * data.x.shape[1] // BOOSTING_CELLS + 1)
     with threadpool_limits(1 if len(train) * len(is_code) < THREADED_CELLS else None):
         model.fit(inputs(train), data.y[train], sample_weight=weights)

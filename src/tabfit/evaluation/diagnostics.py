@@ -11,8 +11,8 @@ from tabfit.features.dataset import Dataset
 from tabfit.features.history import lag_values
 from tabfit.predictor.explain import origin_codes
 from tabfit.predictor.predictor import Predictor
-from tabfit.table.rows import Levels, Rows
-from tabfit.table.sampling import evenly
+from tabfit.reading.rows import Levels, Rows
+from tabfit.sampling import subsample
 from tabfit.table.summary import Cell, as_records, cell_text
 from tabfit.table.table import Table
 
@@ -50,7 +50,7 @@ class Diagnostics:
     def of(cls, predictor: Predictor, data: Dataset, table: Table) -> "Diagnostics":
         part = "test" if len(data.test_rows) else "training"
         most = min(EXAMINED_ROWS, 4_000_000 // data.x.shape[1])
-        index = evenly(data.test_rows if part == "test" else data.train_rows, most)
+        index = subsample(data.test_rows if part == "test" else data.train_rows, most)
         outputs = predict_rows(predictor, data, index, predictor.level(None))
         return cls(predictor, part, table.take(index), data.take(index), data.y[index], outputs)
 
@@ -76,7 +76,7 @@ class Diagnostics:
         else:
             return None
         settings = features.transform(grid, lag_values(self.predictor.history(grid), grid))
-        x = self.x[evenly(np.arange(len(self.x)), DEPENDENCE_ROWS)]
+        x = self.x[subsample(np.arange(len(self.x)), DEPENDENCE_ROWS)]
         names, codes = origin_codes(self.predictor)
         varied = np.where(codes == names.index(column), settings[:, None], x)
         predictions = self.predictor.outputs(varied.reshape(-1, x.shape[1]))[0]

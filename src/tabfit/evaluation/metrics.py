@@ -5,7 +5,7 @@ import numpy as np
 from tabfit.evaluation.outcome import Metrics
 from tabfit.features.dataset import Dataset
 from tabfit.predictor.predictor import Predictor
-from tabfit.table.sampling import evenly
+from tabfit.sampling import subsample
 
 TRAIN_ROWS = 100_000
 TEST_BLOCKS = 20
@@ -44,7 +44,7 @@ def score(
     predictor: Predictor, data: Dataset, val_rows: np.ndarray, val_predictions: np.ndarray
 ) -> Metrics:
     """Test figures cover every test row; training figures, a sample of a large table."""
-    train = evenly(data.train_rows, TRAIN_ROWS)
+    train = subsample(data.train_rows, TRAIN_ROWS)
     metrics = errors("train", data, train, predict_rows(predictor, data, train)[0])
     metrics |= errors("val", data, val_rows, val_predictions)
     folds = data.fold[val_rows]

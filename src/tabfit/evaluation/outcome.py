@@ -1,6 +1,7 @@
 """What a finished training leaves behind, besides its model."""
 
-from tabfit.settings.schema import Record, Settings
+from tabfit.records import Record
+from tabfit.settings.schema import Settings
 from tabfit.table.summary import cell_text
 
 Metrics = dict[str, float]

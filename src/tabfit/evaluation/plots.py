@@ -9,9 +9,9 @@ from matplotlib.ticker import FuncFormatter, NullFormatter
 from tabfit.evaluation.canvas import BLUE, GREY, ORANGE, panels, shortened, tick_text
 from tabfit.evaluation.diagnostics import Dependence, Diagnostics
 from tabfit.evaluation.outcome import Outcome
-from tabfit.table.dates import as_datetimes
-from tabfit.table.rows import Rows
-from tabfit.table.sampling import evenly
+from tabfit.reading.dates import as_datetimes
+from tabfit.reading.rows import Rows
+from tabfit.sampling import subsample
 
 MOST_POINTS = 2000
 FORECAST_POINTS = 240
@@ -19,7 +19,7 @@ LOSSES = {"train_loss": ("training", BLUE), "val_loss": ("validation", ORANGE)}
 
 
 def _dots(axes: Axes, x: np.ndarray, y: np.ndarray, **look: object) -> None:
-    shown = evenly(np.arange(len(x)), MOST_POINTS)
+    shown = subsample(np.arange(len(x)), MOST_POINTS)
     size = 4.5 if len(shown) < 500 else 3
     look = {"color": BLUE, "alpha": 0.55, "markersize": size} | look
     axes.plot(x[shown], y[shown], "o", markeredgewidth=0, rasterized=True, **look)  # type: ignore[arg-type]
@@ -86,8 +86,8 @@ def predicted_against_actual(found: Diagnostics) -> Figure:
     figure, (axes,) = panels(height=4.2)
     ends = [min(predictions.min(), found.y.min()), max(predictions.max(), found.y.max())]
     if bounds:
-        shown = evenly(np.arange(len(predictions)), 400)
-        label = f"{found.predictor.recipe.level * 100:g}% interval"
+        shown = subsample(np.arange(len(predictions)), 400)
+        label = f"{found.predictor.spec.level * 100:g}% interval"
         axes.vlines(
             predictions[shown],
             bounds[0][shown],

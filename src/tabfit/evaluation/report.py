@@ -15,9 +15,9 @@ from tabfit.evaluation.importance import importance
 from tabfit.evaluation.outcome import Outcome
 from tabfit.features.dataset import Dataset
 from tabfit.predictor.predictor import Predictor
-from tabfit.table.prepared import Prepared
-from tabfit.table.sampling import evenly
-from tabfit.table.splits import UNUSED
+from tabfit.prepared import Prepared
+from tabfit.sampling import subsample
+from tabfit.splitters import UNUSED
 from tabfit.table.summary import cell_text, summarise
 
 MOST_COLUMNS, MOST_COEFFICIENTS, MOST_OVER_TIME = 100, 40, 6
@@ -59,7 +59,7 @@ class Report:
         schema, table = self._predictor.schema, self._prepared.table
         numbers = set(self._predictor.features.columns) - set(schema.date_columns)
         names = [schema.target, *(name for name in self._importance if name in numbers)]
-        rows = table.take(evenly(np.flatnonzero(self._data.fold != UNUSED), plots.MOST_POINTS))
+        rows = table.take(subsample(np.flatnonzero(self._data.fold != UNUSED), plots.MOST_POINTS))
         is_split_by_it = self._prepared.split.column == moment and self._found.part == "test"
         test_from = self._found.rows.values[moment].min() if is_split_by_it else None
         return plots.columns_over_time(rows, moment, names[:MOST_OVER_TIME], test_from)
@@ -84,7 +84,7 @@ class Report:
             verdict=verdict,
             target=self._predictor.schema.target,
             errors=sorted(errors.items(), key=lambda item: item[1]),
-            warnings=self._data.about.warnings,
+            warnings=self._data.metadata.warnings,
             notes=self._prepared.notes,
             split=self._prepared.split,
             table=summarise(self._prepared.table),

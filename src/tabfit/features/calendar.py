@@ -6,8 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tabfit.errors import TabfitError
-from tabfit.settings.schema import FeatureSettings, Record
-from tabfit.table.dates import DAY, HOUR, WEEK, YEAR
+from tabfit.reading.dates import DAY, HOUR, WEEK, YEAR
+from tabfit.records import Record
+from tabfit.settings.schema import FeatureSettings
 
 
 class Cycle(NamedTuple):

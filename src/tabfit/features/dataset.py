@@ -6,19 +6,21 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+from pydantic import SerializeAsAny
 
 from tabfit.errors import listing
 from tabfit.features.features import Features
 from tabfit.features.fitting import fit_features
 from tabfit.features.history import History, fit_history, lag_values
 from tabfit.features.lags import plan_lags
-from tabfit.features.leaks import find_leak, leak_warning
 from tabfit.features.profile import Profile
-from tabfit.settings.schema import Record, Settings
-from tabfit.table.prepared import Prepared
-from tabfit.table.sampling import evenly
-from tabfit.table.schema import Schema
-from tabfit.table.splits import TEST, Split
+from tabfit.prepared import Prepared
+from tabfit.reading.schema import Schema
+from tabfit.records import Record
+from tabfit.sampling import subsample
+from tabfit.settings.schema import Settings
+from tabfit.splitters import TEST, Splitter
+from tabfit.table.leaks import find_leak, leak_warning
 
 SAMPLE_CELLS = 10_000_000
 SAMPLE_ROWS = 200_000
@@ -27,9 +29,9 @@ MAPPED_BYTES = 1 << 28
 ARRAYS = ("x", "y", "weight", "fold", "unit")
 
 
-class Description(Record):
+class Metadata(Record):
     table_schema: Schema
-    split: Split
+    split: SerializeAsAny[Splitter]
     features: Features
     profiles: dict[str, Profile]
     warnings: list[str]
@@ -39,7 +41,7 @@ class Description(Record):
 class Dataset:
     """One entry a row of the table, test rows too: `fold` tells them apart."""
 
-    about: Description
+    metadata: Metadata
     x: np.ndarray
     y: np.ndarray
     weight: np.ndarray
@@ -74,7 +76,7 @@ class Dataset:
 
     @classmethod
     def load(cls, folder: Path) -> "Dataset":
-        about = Description.model_validate_json((folder / "features.json").read_bytes())
+        about = Metadata.model_validate_json((folder / "features.json").read_bytes())
         arrays = (np.asarray(np.load(folder / f"{name}.npy", mmap_mode="r")) for name in ARRAYS)
         return cls(about, *arrays)
 
@@ -83,13 +85,13 @@ def featurize(prepared: Prepared, settings: Settings, folder: Path | None = None
     """Fit the features on a sample of the training rows, then transform all rows by batch."""
     table, schema = prepared.table, prepared.table.schema
     training = np.flatnonzero(prepared.fold >= 0)
-    sample = table.take(evenly(training, min(SAMPLE_ROWS, SAMPLE_CELLS // len(schema.columns))))
+    sample = table.take(subsample(training, min(SAMPLE_ROWS, SAMPLE_CELLS // len(schema.columns))))
     lags = plan_lags(settings.features, schema, prepared.split)
     history = fit_history(lags, table.columns(*lags.inputs), prepared.fold) if lags else None
-    lagged, is_forecast = lag_values(history, sample), prepared.split.by == "time"
+    lagged, is_forecast = lag_values(history, sample), prepared.split.is_forecast
     features = fit_features(sample, schema, settings.features, lags, lagged, is_forecast)
     leak = find_leak(sample, schema)
-    about = Description(
+    about = Metadata(
         table_schema=schema,
         split=prepared.split,
         features=features,

@@ -14,8 +14,8 @@ from tabfit.features.calendar import Calendar
 from tabfit.features.lags import Lags
 from tabfit.features.scaling import Scale
 from tabfit.features.vocabulary import Vocabulary
-from tabfit.settings.schema import Record
-from tabfit.table.rows import Rows
+from tabfit.reading.rows import Rows
+from tabfit.records import Record
 
 # Scaled values stop here, so that no input can overflow a network.
 FARTHEST = 1e15

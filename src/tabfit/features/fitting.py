@@ -11,9 +11,9 @@ from tabfit.features.features import Features, Input, Raw
 from tabfit.features.lags import Lags
 from tabfit.features.scaling import Scale, fit_scale
 from tabfit.features.vocabulary import Vocabulary
+from tabfit.reading.rows import Rows
+from tabfit.reading.schema import Schema
 from tabfit.settings.schema import FeatureSettings
-from tabfit.table.rows import Rows
-from tabfit.table.schema import Schema
 
 MAX_WIDTH = 12_000
 TREND_DAMPING, CYCLE_DAMPING = 10, 3

@@ -6,10 +6,10 @@ import numpy as np
 
 from tabfit.errors import TabfitError
 from tabfit.features.lags import GROUP_STRIDE, JOINER, Lags, Series
-from tabfit.table.dates import DAY
-from tabfit.table.rows import Levels, Rows
-from tabfit.table.splits import TEST
-from tabfit.table.text import as_text
+from tabfit.reading.dates import DAY
+from tabfit.reading.rows import Levels, Rows
+from tabfit.reading.text import as_text
+from tabfit.splitters import TEST
 
 
 class History:

@@ -3,12 +3,13 @@
 import numpy as np
 
 from tabfit.errors import TabfitError
-from tabfit.settings.schema import FeatureSettings, Record
-from tabfit.table.dates import DAY, as_datetimes
-from tabfit.table.rows import Levels, Rows
-from tabfit.table.schema import Schema
-from tabfit.table.splits import Split
-from tabfit.table.text import require_name
+from tabfit.reading.dates import DAY, as_datetimes
+from tabfit.reading.rows import Levels, Rows
+from tabfit.reading.schema import Schema
+from tabfit.reading.text import require_name
+from tabfit.records import Record
+from tabfit.settings.schema import FeatureSettings
+from tabfit.splitters import Splitter
 
 # A key is a group's number and a time in one integer, so that one sorted array serves all groups.
 GROUP_STRIDE = 1 << 38
@@ -77,7 +78,7 @@ class Lags(Record):
         return rows
 
 
-def plan_lags(settings: FeatureSettings, schema: Schema, split: Split) -> Lags | None:
+def plan_lags(settings: FeatureSettings, schema: Schema, split: Splitter) -> Lags | None:
     wanted = settings.lags if isinstance(settings.lags, dict) else {schema.target: settings.lags}
     numbers = [c.name for c in schema.columns if c.kind == "number" and c.role != "left out"]
     lags = []
@@ -101,7 +102,11 @@ def plan_lags(settings: FeatureSettings, schema: Schema, split: Split) -> Lags |
     if split.column not in moments and len(moments) != 1:
         fix = "set split.column" if moments else "for a column of years, set data.roles={year:date}"
         raise TabfitError(f"features.lags needs one date, and the table has {len(moments)}: {fix}.")
-    if split.by not in ("time", "none") and any(lag.column == schema.target for lag in lags):
+    if (
+        split.holds_rows_out
+        and not split.is_forecast
+        and any(lag.column == schema.target for lag in lags)
+    ):
         raise TabfitError(
             "Lags of the target need split.by=time, or test rows would feed training."
         )

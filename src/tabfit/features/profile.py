@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tabfit.settings.schema import Record
+from tabfit.records import Record
 
 BINS = 10
 

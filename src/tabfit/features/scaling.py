@@ -6,7 +6,7 @@ from typing import Literal
 import numpy as np
 
 from tabfit.errors import TabfitError
-from tabfit.settings.schema import Record
+from tabfit.records import Record
 
 # A value this many spreads from the median is a fault in the data, and counts as missing.
 ABSURD = 1e9

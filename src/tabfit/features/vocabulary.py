@@ -4,10 +4,10 @@ from functools import cached_property
 
 import numpy as np
 
-from tabfit.settings.schema import Record
-from tabfit.table.rows import Levels
-from tabfit.table.schema import Column
-from tabfit.table.text import MISSING_VALUES, TRUTH_VALUES
+from tabfit.reading.rows import Levels
+from tabfit.reading.schema import Column
+from tabfit.reading.text import MISSING_VALUES, TRUTH_VALUES
+from tabfit.records import Record
 
 UNKNOWN = -1
 MAX_LEVELS = 50_000

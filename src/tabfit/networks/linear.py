@@ -7,8 +7,8 @@ from torch import Tensor
 from tabfit.features.features import Features
 from tabfit.features.scaling import Target
 from tabfit.networks.stack import Encoded, Generators, Rule, Stack, Weights, draw
+from tabfit.reading.text import unused_name
 from tabfit.settings.schema import LinearSettings
-from tabfit.table.text import unused_name
 
 
 class Linear(Stack):

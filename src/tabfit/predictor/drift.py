@@ -16,7 +16,7 @@ MOST_NOTES = 8
 
 class Drift:
     def __init__(self, predictor: Predictor) -> None:
-        self._profiles = predictor.recipe.profiles
+        self._profiles = predictor.spec.profiles
         self._vocabularies = predictor.features.vocabularies
         self._rows = self._without_history = 0
         self._outside: Counter[str] = Counter()

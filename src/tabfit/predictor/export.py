@@ -13,8 +13,8 @@ from tabfit.predictor.explain import explain
 from tabfit.predictor.parallel import in_parallel
 from tabfit.predictor.predictor import Batch, Predictor
 from tabfit.predictor.writers import write_csv, write_parquet
+from tabfit.reading.text import find_names, unused_name
 from tabfit.table.summary import cell_text
-from tabfit.table.text import find_names, unused_name
 
 
 class Export:

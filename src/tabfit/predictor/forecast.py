@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from tabfit.errors import TabfitError, listing
 from tabfit.predictor.predictor import Batch, Predictor
-from tabfit.table.dates import date_text
+from tabfit.reading.dates import date_text
 
 
 def next_steps(predictor: Predictor) -> Iterator[Batch]:

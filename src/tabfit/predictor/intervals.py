@@ -4,7 +4,7 @@ import numpy as np
 
 from tabfit.features.features import Features, Input
 from tabfit.features.scaling import Scale
-from tabfit.settings.schema import Record
+from tabfit.records import Record
 
 LEVELS = np.append(np.arange(0, 200) / 200, [0.998, 0.999, 1])
 # The logarithm of an expected error stays within this of the average one's.

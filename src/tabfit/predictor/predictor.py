@@ -17,14 +17,14 @@ from tabfit.networks.linear import Linear
 from tabfit.networks.stack import Stack, Weights
 from tabfit.predictor.intervals import LOG_LIMIT, spread_inputs
 from tabfit.predictor.parallel import in_parallel
-from tabfit.predictor.recipe import Part, PartName, Recipe
+from tabfit.predictor.spec import ModelSpec, Part, PartName
+from tabfit.reading.formats import Frame, open_file
+from tabfit.reading.layout import Expected
+from tabfit.reading.parser import ColumnParser
+from tabfit.reading.rows import Rows
+from tabfit.reading.schema import Column
+from tabfit.reading.source import Cells, Source
 from tabfit.settings.schema import LinearSettings, MlpSettings, ReadingSettings
-from tabfit.table.formats import Frame, open_file
-from tabfit.table.layout import Expected
-from tabfit.table.rows import Rows
-from tabfit.table.schema import Column
-from tabfit.table.source import Cells, Source
-from tabfit.table.typist import Typist
 
 # Rows go through the network in pieces of about this many floats, which stay in the cache.
 PIECE_FLOATS = 1_600_000
@@ -49,8 +49,8 @@ def missing_history(rows: int) -> str:
 class Predictor:
     """Predicts from a DataFrame of raw rows, a list of dicts, or the path of a table."""
 
-    def __init__(self, recipe: Recipe, networks: Mapping[PartName, Stack]) -> None:
-        self.recipe, self.schema, self.features = recipe, recipe.table_schema, recipe.features
+    def __init__(self, recipe: ModelSpec, networks: Mapping[PartName, Stack]) -> None:
+        self.spec, self.schema, self.features = recipe, recipe.table_schema, recipe.features
         self.networks: dict[PartName, Stack] = {}
         self._combined: dict[PartName, Weights] = {}
         for name, network in networks.items():
@@ -58,7 +58,7 @@ class Predictor:
         self.network = self.networks["main"]
 
     def add(self, name: PartName, model: LinearSettings | MlpSettings, network: Stack) -> None:
-        self.recipe.parts[name] = Part(model=model, members=network.members)
+        self.spec.parts[name] = Part(model=model, members=network.members)
         self.networks[name] = network.requires_grad_(False)
         self._combined[name] = network.combine(network.named_weights())
 
@@ -67,7 +67,7 @@ class Predictor:
 
     def predict_interval(self, X: Any, level: float | None = None) -> np.ndarray:
         """Rows × 2: lower and upper bounds that hold the target with probability `level`."""
-        if self.recipe.intervals is None:
+        if self.spec.intervals is None:
             raise TabfitError("This model had no validation rows (split.by=none), so no intervals.")
         return self._collect(X, self.level(level))[1:].T
 
@@ -81,16 +81,16 @@ class Predictor:
         """A linear model's slopes and intercept, in the data's own units."""
         if not isinstance(self.network, Linear):
             return None
-        return self.network.coefficients(self.recipe.target)
+        return self.network.coefficients(self.spec.target)
 
     @property
     def output_names(self) -> list[str]:
-        return ["prediction", "lower", "upper"] if self.recipe.intervals else ["prediction"]
+        return ["prediction", "lower", "upper"] if self.spec.intervals else ["prediction"]
 
     def level(self, wanted: float | None) -> float | None:
         if wanted is not None and not 0 < wanted < 1:
             raise TabfitError(f"The level must lie between 0 and 1, like 0.9, not {wanted:g}.")
-        return (wanted or self.recipe.level) if self.recipe.intervals else None
+        return (wanted or self.spec.level) if self.spec.intervals else None
 
     @cached_property
     def required(self) -> list[Column]:
@@ -130,13 +130,13 @@ class Predictor:
     ) -> Iterator[Batch]:
         """`scored` also reads the target, where it is given, to compare with."""
         extra = [c for c in self.schema.with_role("target") if scored and c not in self.optional]
-        typist = Typist(source, self.schema, reading, self.required, self.optional, extra)
+        parser = ColumnParser(source, self.schema, reading, self.required, self.optional, extra)
         history = None
         # A row may draw on any other, so the few columns of history are read first.
         lags = self.features.lags
-        if lags and (known := [rows.only(lags.inputs) for _, rows in typist.batches()]):
+        if lags and (known := [rows.only(lags.inputs) for _, rows in parser.batches()]):
             history = self.history(Rows.join(known))
-        for cells, rows in typist.batches():
+        for cells, rows in parser.batches():
             yield self.batch(cells, rows, history)
 
     def batch(self, cells: Cells, rows: Rows, history: History | None) -> Batch:
@@ -149,7 +149,7 @@ class Predictor:
 
     def outputs(self, x: np.ndarray, level: float | None = None) -> np.ndarray:
         """[1, rows] of predictions or, given a level, [3, rows] with the bounds."""
-        recipe, values = self.recipe, self.encoded(x)[None]
+        recipe, values = self.spec, self.encoded(x)[None]
         if level and recipe.intervals:
             sizes: np.ndarray | float = 1.0
             if "spread" in self.networks:
@@ -161,7 +161,7 @@ class Predictor:
 
     def encoded(self, x: np.ndarray) -> np.ndarray:
         """Predictions on the network's scale."""
-        recipe, main = self.recipe, self._mean("main", x)
+        recipe, main = self.spec, self._mean("main", x)
         if recipe.is_bounded:
             main = main.clip(*recipe.target_range)
         if "linear" in self.networks:

@@ -14,11 +14,11 @@ from starlette.routing import Route
 import tabfit
 from tabfit.errors import TabfitError, listing
 from tabfit.predictor.predictor import Predictor, missing_history
+from tabfit.reading.delimited import DelimitedFile
+from tabfit.reading.formats import Records
+from tabfit.reading.layout import check_unique
+from tabfit.reading.source import Source
 from tabfit.settings.schema import ReadingSettings
-from tabfit.table.delimited import DelimitedFile
-from tabfit.table.formats import Records
-from tabfit.table.layout import check_unique
-from tabfit.table.source import Source
 
 MAX_BODY_BYTES = 100 * 2**20
 # A smaller request is answered sooner than a thread could take it over.

@@ -9,7 +9,7 @@ from torch import nn
 
 from tabfit.errors import TabfitError
 from tabfit.predictor.predictor import Predictor
-from tabfit.predictor.recipe import Recipe
+from tabfit.predictor.spec import ModelSpec
 from tabfit.settings.digests import digest
 
 FORMAT_VERSION = 1
@@ -20,7 +20,7 @@ def save_predictor(predictor: Predictor, folder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     tensors = nn.ModuleDict(dict(predictor.networks.items())).state_dict()
     weights = safetensors.torch.save({name: own.contiguous() for name, own in tensors.items()})
-    recipe = predictor.recipe.model_dump(mode="json")
+    recipe = predictor.spec.model_dump(mode="json")
     stored = {
         "format_version": FORMAT_VERSION,
         "checksum": _checksum(recipe, weights),
@@ -50,7 +50,7 @@ def load_predictor(folder: Path) -> Predictor:
             f"The model in {folder} is damaged: {RECIPE} or {WEIGHTS} is missing, cut short or "
             "changed. Fetch it again (`dvc checkout`, or from its run), or retrain."
         )
-    recipe = Recipe.model_validate(stored["recipe"])
+    recipe = ModelSpec.model_validate(stored["recipe"])
     networks = {name: recipe.empty_network(name) for name in recipe.parts}
     nn.ModuleDict(dict(networks.items())).load_state_dict(safetensors.torch.load(weights))
     return Predictor(recipe, networks)

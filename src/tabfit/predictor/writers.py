@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 import pyarrow.csv
 import pyarrow.parquet
 
-from tabfit.table.text import holds
+from tabfit.reading.text import holds
 
 _FORMULA_START = r"^\s*[=+\-@]|^[\t\r]"
 # A signed number, or a dash for "missing", is no formula.

@@ -10,10 +10,18 @@ from tabfit.settings.project import PACKAGE
 
 # In pipeline order. Each stage also depends on the source of those before it.
 STAGE_SOURCES = {
-    "prepare": ["table", "stages.py"],
+    "prepare": [
+        "reading",
+        "table",
+        "splitters",
+        "prepared.py",
+        "records.py",
+        "sampling.py",
+        "stages.py",
+    ],
     "featurize": ["features"],
     "train": [
-        *("networks", "predictor", "training", "tracking"),
+        *("metrics.py", "objectives", "models", "networks", "predictor", "training", "tracking"),
         *(f"evaluation/{name}.py" for name in ("baselines", "metrics", "outcome")),
         *(f"workflow/{name}.py" for name in ("inputs", "recording", "training", "trials")),
     ],

@@ -3,24 +3,26 @@
 from collections.abc import Iterator, Mapping
 from typing import Annotated, Any, Literal, TypeVar
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+from pydantic import AfterValidator, BeforeValidator, Field, ValidationError
+from pydantic_core import PydanticCustomError
 
-from tabfit.errors import TabfitError
-
-
-class Record(BaseModel):
-    """Checked data that is stored as JSON."""
-
-    model_config = ConfigDict(
-        extra="forbid", coerce_numbers_to_str=True, defer_build=True, ser_json_inf_nan="constants"
-    )
-
+from tabfit.errors import TabfitError, listing
+from tabfit.records import Record, kind_names
 
 RecordType = TypeVar("RecordType", bound=Record)
 
 
 def _as_list(value: Any) -> Any:
     return value if isinstance(value, list | tuple | dict) else [] if value is None else [value]
+
+
+def _kind_in(package: str, *further: str) -> AfterValidator:
+    def check(name: str) -> str:
+        if name not in (names := [*further, *kind_names(package)]):
+            raise PydanticCustomError("kind", f"Input should be one of {listing(names)}")
+        return name
+
+    return AfterValidator(check)
 
 
 OneOrMany = BeforeValidator(_as_list)
@@ -58,7 +60,7 @@ class DataSettings(ReadingSettings):
 
 
 class SplitSettings(Record):
-    by: Literal["auto", "random", "time", "group", "none"]
+    by: Annotated[str, _kind_in("splitters", "auto")]
     column: str | None
     test_size: Share
     folds: Annotated[int, Field(ge=2, le=50)]
@@ -79,10 +81,11 @@ class FeatureSettings(Record):
 
 class ModelSettings(Record):
     name: str
-    loss: Literal["mse", "absolute", "huber", "quantile"]
+    loss: Annotated[str, _kind_in("objectives")]
     huber_delta: Positive
     quantile: Level
     scale_target: bool
+    keep_sign: bool = True
     optimizer: str
     lr: Positive
     weight_decay: NonNegative | None
@@ -130,6 +133,7 @@ class TrackingSettings(Record):
 class Settings(Record):
     experiment: str | None
     seed: Seed
+    metric: str = "auto"
     data: DataSettings
     split: SplitSettings
     features: FeatureSettings

@@ -64,9 +64,9 @@ def form_stacks(
 
 def _trial_size(dataset: Dataset, settings: Settings) -> tuple[int, int]:
     """Its members, and about how many bytes it needs."""
-    members = len(plan_members(dataset.about.split, settings.model))
-    rows = dataset.about.split.train_rows
-    network = build_network(dataset.about.features, sized(settings.model, dataset), 1)
+    members = len(plan_members(dataset.metadata.split, settings.model))
+    rows = dataset.metadata.split.train_rows
+    network = build_network(dataset.metadata.features, sized(settings.model, dataset), 1)
     floats = WEIGHT_COPIES * sum(map(torch.numel, network.parameters())) + rows
     floats += 3 * plan_length(dataset, settings.model, rows).batch_size * network.row_cost
     if settings.model.optimizer == "newton":

@@ -1,1 +1,1 @@
-"""A file or DataFrame becomes a typed table, with a role for each column and a split."""
+"""Deciding what a table's columns are for, and which of its rows can be learnt from."""

@@ -9,10 +9,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tabfit.table import dates
-from tabfit.table.numbers import SIGN, parse_either_way, plain_numbers
-from tabfit.table.schema import Column, Kind
-from tabfit.table.text import MISSING_VALUES, CellError, fold, name_words
+from tabfit.reading import dates
+from tabfit.reading.numbers import SIGN, parse_either_way, plain_numbers
+from tabfit.reading.schema import Column, Kind
+from tabfit.reading.text import MISSING_VALUES, CellError, fold, name_words
 
 PART_NAMES = {
     "year": {"year", "yr", "jahr", "año", "année"},

@@ -5,8 +5,8 @@ from collections import Counter, defaultdict
 import pyarrow as pa
 
 from tabfit.errors import listing
+from tabfit.reading.text import TRUTH_VALUES, category_key
 from tabfit.table.kinds import JUDGED_TEXTS, Finding
-from tabfit.table.text import TRUTH_VALUES, category_key
 
 # A rarer spelling is a slip: in cells, and as a share of its category's.
 FEWEST_CELLS, LEAST_SHARE = 3, 0.1

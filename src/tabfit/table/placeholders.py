@@ -3,8 +3,8 @@
 import numpy as np
 
 from tabfit.errors import listing
-from tabfit.table.rows import Rows
-from tabfit.table.schema import Schema
+from tabfit.reading.rows import Rows
+from tabfit.reading.schema import Schema
 
 
 def placeholder_notes(rows: Rows, schema: Schema) -> list[str]:

@@ -8,17 +8,17 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from tabfit.reading.conventions import Conventions
+from tabfit.reading.limits import MAX_ROWS, check_limit
+from tabfit.reading.parser import ColumnParser
+from tabfit.reading.rows import Rows
+from tabfit.reading.schema import Column, Role, Schema
+from tabfit.reading.source import Source
+from tabfit.reading.text import tidy
 from tabfit.settings.schema import DataSettings
-from tabfit.table.conventions import Conventions
-from tabfit.table.limits import MAX_ROWS, check_limit
 from tabfit.table.placeholders import placeholder_notes
 from tabfit.table.roles import decide_roles
-from tabfit.table.rows import Rows
-from tabfit.table.schema import Column, Role, Schema
-from tabfit.table.source import Source
 from tabfit.table.table import Table
-from tabfit.table.text import tidy
-from tabfit.table.typist import Typist
 
 READ_ROLES: tuple[Role, ...] = ("feature", "target", "weight", "helper")
 
@@ -29,12 +29,12 @@ def read_table(
     """Type every row, a batch at a time, into the Parquet `file` or into memory."""
     check_limit("rows", source.least_rows, MAX_ROWS, source.name)
     schema = decide_roles(source, data, helpers)
-    typist = Typist(source, schema, data, schema.with_role(*READ_ROLES))
+    parser = ColumnParser(source, schema, data, schema.with_role(*READ_ROLES))
     kept: list[Rows] = []
     seen: dict[str, set[object]] = {column.name: set() for column in schema.with_role("feature")}
     count, writer = 0, None
     with ExitStack() as stack:
-        for _, rows in typist.batches():
+        for _, rows in parser.batches():
             count += len(rows)
             check_limit("rows", count, MAX_ROWS, source.name)
             _note_values(seen, rows)
@@ -48,9 +48,9 @@ def read_table(
     table = Table(schema, count, list(source.notes.values()), file or kept)
     first = next(table.batches())
     _leave_out_constants(schema, seen, helpers)
-    _remember_conventions(schema, typist.conventions, data)
+    _remember_conventions(schema, parser.conventions, data)
     for column in schema.with_role(*READ_ROLES):
-        _remember_habits(column, typist.spellings.get(column.name, {}), first)
+        _remember_habits(column, parser.spellings.get(column.name, {}), first)
     table.notes += placeholder_notes(first, schema)
     return table
 

@@ -7,14 +7,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tabfit.errors import TabfitError, listing
+from tabfit.reading.formats import naming_damage
+from tabfit.reading.schema import Column, Kind, Schema
+from tabfit.reading.source import Source
+from tabfit.reading.text import fold, name_words, require_name
 from tabfit.settings.schema import DataSettings
-from tabfit.table.formats import naming_damage
+from tabfit.table.datetimes import find_moments
 from tabfit.table.kinds import Finding, find_kind, part_named
 from tabfit.table.letter_case import settle_case
-from tabfit.table.moments import find_moments
-from tabfit.table.schema import Column, Kind, Schema
-from tabfit.table.source import Source
-from tabfit.table.text import fold, name_words, require_name
 
 SAMPLE_CELLS = 50_000
 ID_WORDS = {"id", "no", "nr", "number", "index", "key", "row", "unnamed"}

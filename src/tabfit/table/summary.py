@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from tabfit.settings.schema import Record
-from tabfit.table.dates import date_text
-from tabfit.table.rows import Rows
-from tabfit.table.sampling import evenly
-from tabfit.table.schema import Column
+from tabfit.reading.dates import date_text
+from tabfit.reading.rows import Rows
+from tabfit.reading.schema import Column
+from tabfit.records import Record
+from tabfit.sampling import subsample
 from tabfit.table.table import Table
 
 SAMPLE_ROWS = 200_000
@@ -32,7 +32,7 @@ class Summary(Record):
 
 def summarise(table: Table) -> Summary:
     """Missing cells are counted over all rows; statistics, over an even sample of a large table."""
-    sample = table.take(evenly(np.arange(table.count), SAMPLE_ROWS))
+    sample = table.take(subsample(np.arange(table.count), SAMPLE_ROWS))
     missing = dict.fromkeys([*sample.values, *sample.levels], 0)
     for rows in table.batches():
         for name, values in rows.values.items():

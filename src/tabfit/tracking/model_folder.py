@@ -16,13 +16,22 @@ from mlflow.types.schema import AnyType, ColSpec, Schema
 
 from tabfit.predictor.predictor import Predictor
 from tabfit.predictor.storage import save_predictor
+from tabfit.reading.schema import Column
 from tabfit.settings.digests import source_files
 from tabfit.settings.project import PACKAGE
-from tabfit.table.schema import Column
 
 LOADER = "tabfit_model"
 CARRIED = [
-    *("__init__.py", "errors.py", "files.py", "processes.py"),
+    *(
+        "__init__.py",
+        "errors.py",
+        "files.py",
+        "processes.py",
+        "prepared.py",
+        "records.py",
+        "sampling.py",
+    ),
+    *("metrics.py", "user_code.py", "objectives", "reading", "splitters"),
     *("settings", "table", "features", "networks", "predictor"),
 ]
 REQUIREMENTS = [
@@ -55,7 +64,7 @@ def write_model(predictor: Predictor, folder: Path) -> None:
     inputs = Schema([ColSpec(AnyType(), column.name, required=False) for column in columns])
     outputs = Schema([ColSpec("double", name) for name in predictor.output_names])
     model = Model(
-        run_id=predictor.recipe.run_id,
+        run_id=predictor.spec.run_id,
         signature=ModelSignature(inputs, outputs),
         saved_input_example_info={
             "artifact_path": "input_example.json",
@@ -88,7 +97,7 @@ def _made_up(column: Column, predictor: Predictor) -> object:
         for part, name in moment.parts.items():
             if name == column.name:
                 return EXAMPLE_DATE[part]
-    if profile := predictor.recipe.profiles.get(column.name):
+    if profile := predictor.spec.profiles.get(column.name):
         return float(f"{sum(profile.edges) / len(profile.edges):.2g}")
     for vocabulary in predictor.features.vocabularies:
         if vocabulary.column == column.name:

@@ -9,8 +9,9 @@ import numpy as np
 from tabfit.features.dataset import Dataset
 from tabfit.predictor.intervals import LEVELS, LOG_LIMIT, Intervals, spread_features, spread_inputs
 from tabfit.predictor.predictor import Predictor
+from tabfit.sampling import subsample
 from tabfit.settings.schema import MlpSettings, Settings
-from tabfit.table.sampling import evenly
+from tabfit.splitters import Splitter
 from tabfit.training.data import StackData
 from tabfit.training.losses import SpreadLoss
 from tabfit.training.plan import plan_length
@@ -40,18 +41,18 @@ def calibrate(
     held_out: np.ndarray,
     settings: Settings,
 ) -> None:
-    split = data.dataset.about.split
-    kept = evenly(np.arange(len(rows)), MOST_ROWS)
+    split = data.dataset.metadata.split
+    kept = subsample(np.arange(len(rows)), MOST_ROWS)
     rows, held_out = rows[kept], held_out[kept]
     x = data.dataset.take(rows)
-    if split.by != "time" and settings.model.kind == "mlp" and split.train_rows >= ENSEMBLE_ROWS:
+    if not split.is_forecast and settings.model.kind == "mlp" and split.train_rows >= ENSEMBLE_ROWS:
         credit = ENSEMBLE_CREDIT / settings.model.repeats**2
         held_out = held_out + credit * (predictor.encoded(x) - held_out)
-    errors, is_forecast = data.y[rows] - held_out, split.by == "time"
+    errors, is_forecast = data.y[rows] - held_out, split.is_forecast
     margin = FORECAST_MARGIN if is_forecast else 1
     if len(rows) < FEWEST_ROWS or not errors.any():
         sizes = _conformal(np.abs(errors), LEVELS) * margin
-        predictor.recipe.intervals = Intervals(below=(-sizes).tolist(), above=sizes.tolist())
+        predictor.spec.intervals = Intervals(below=(-sizes).tolist(), above=sizes.tolist())
         return
 
     intervals = Intervals(
@@ -70,7 +71,7 @@ def calibrate(
     # Each side gets half of what may fall outside, so skewed errors give lopsided intervals.
     intervals.below = (-_conformal(-ratios, (1 + LEVELS) / 2).clip(min=0)).tolist()
     intervals.above = _conformal(ratios, (1 + LEVELS) / 2).clip(min=0).tolist()
-    predictor.recipe.intervals = intervals
+    predictor.spec.intervals = intervals
     predictor.add("spread", run.model, run.network(0))
 
 
@@ -93,11 +94,9 @@ def _learn_sizes(
     if units.max() < 10 * FOLDS:
         units = np.arange(len(rows))
     fold = (np.random.default_rng(settings.split.seed).permutation(units.max() + 1) % FOLDS)[units]
-    split = source.about.split.model_copy(
-        update={"by": "random", "folds": FOLDS, "train_rows": len(rows)}
-    )
-    about = source.about.model_copy(
-        update={"split": split, "features": spread_features(source.about.features)}
+    split = Splitter(folds=FOLDS, train_rows=len(rows))
+    about = source.metadata.model_copy(
+        update={"split": split, "features": spread_features(source.metadata.features)}
     )
     dataset = Dataset(
         about, x, sizes, np.ones(len(rows), dtype=np.float32), fold.astype(np.int8), units

@@ -12,8 +12,8 @@ from torch import Tensor
 from tabfit.features.dataset import Dataset
 from tabfit.features.scaling import Target
 from tabfit.networks.stack import Encoded, Stack
+from tabfit.sampling import subsample
 from tabfit.settings.schema import Settings
-from tabfit.table.sampling import evenly
 from tabfit.training.encoded_rows import EncodedRows
 from tabfit.training.level_means import level_means
 from tabfit.training.plan import plan_length, plan_members
@@ -53,7 +53,7 @@ class StackData(LightningDataModule):
         super().__init__()
         model, rows = trials[0].model, dataset.train_rows
         self.dataset, self.is_newton = dataset, model.optimizer == "newton"
-        self.members = plan_members(dataset.about.split, model)
+        self.members = plan_members(dataset.metadata.split, model)
         self.target = Target.fit(dataset.y[rows], trials[0].features.log_target, model.scale_target)
         self.y, self.weight = np.zeros((2, len(dataset.y)), dtype=np.float32)
         self.y[rows] = self.target.encode(dataset.y[rows])
@@ -70,9 +70,11 @@ class StackData(LightningDataModule):
         self.seeds = [(trial.seed, at) for trial in trials for at in range(len(self.members))]
         self.trial_count = len(trials)
         self.first_step = self.steps_done = 0
-        self.train_index = self.padded([evenly(own, TRAIN_CHECK_ROWS) for own in self.train_rows])
+        self.train_index = self.padded(
+            [subsample(own, TRAIN_CHECK_ROWS) for own in self.train_rows]
+        )
         most = max(VAL_CHECK_ROWS, len(self.val_rows[0]) // 50)
-        self.val_index = self.padded([evenly(own, most) for own in self.val_rows])
+        self.val_index = self.padded([subsample(own, most) for own in self.val_rows])
 
     def _rows_in(self, folds: Sequence[int]) -> np.ndarray:
         return np.flatnonzero(np.isin(self.dataset.fold, folds)).astype(np.int32)

@@ -10,7 +10,7 @@ import numpy as np
 from tabfit.errors import TabfitError
 from tabfit.features.dataset import Dataset
 from tabfit.predictor.predictor import Predictor
-from tabfit.predictor.recipe import Part, Recipe
+from tabfit.predictor.spec import ModelSpec, Part
 from tabfit.settings.schema import LinearSettings, MlpSettings, ModelSettings, Settings
 from tabfit.training.calibration import calibrate
 from tabfit.training.module import Curves
@@ -77,9 +77,9 @@ class Fitting:
         return StackRun(self._dataset, [trial])
 
     def _predictor(self, run: StackRun, trial: int, settings: Settings) -> Predictor:
-        about, network = self._dataset.about, run.network(trial)
+        about, network = self._dataset.metadata, run.network(trial)
         y = run.data.y[self._dataset.fold >= 0]
-        recipe = Recipe(
+        recipe = ModelSpec(
             table_schema=about.table_schema,
             features=about.features,
             profiles=about.profiles,
@@ -98,7 +98,7 @@ class Fitting:
                 f"Training diverged at model.lr={model.lr:g}. Lower it, or scale the features."
             )
         predictor = self._predictor(run, trial, settings)
-        predictor.recipe.parts["main"].model = run.model.model_copy(
+        predictor.spec.parts["main"].model = run.model.model_copy(
             update={"lr": model.lr, "weight_decay": model.weight_decay}
         )
         facts = {"steps": run.data.length.steps, "best_step": run.module.keeper.step[trial].item()}
@@ -106,7 +106,7 @@ class Fitting:
             facts["ridge_penalty"] = penalties[trial]
         if isinstance(model, MlpSettings) and model.blend and len(held_out):
             held_out = self._blend(predictor, held_out)
-            facts["linear_share"] = predictor.recipe.linear_share
+            facts["linear_share"] = predictor.spec.linear_share
         predictions = _unbiased(predictor, run, held_out)
         if len(held_out):
             calibrate(predictor, run.data, run.val_rows, held_out, settings)
@@ -115,7 +115,7 @@ class Fitting:
 
     def _blend(self, predictor: Predictor, held_out: np.ndarray) -> np.ndarray:
         """Mix in as much of the ridge model as the out-of-fold errors call for."""
-        recipe, rows = predictor.recipe, self._run.val_rows
+        recipe, rows = predictor.spec, self._run.val_rows
         recipe.is_bounded = True
         held_out = held_out.clip(*recipe.target_range)
         if self._trials[0].model.loss != "mse":
@@ -124,7 +124,7 @@ class Fitting:
         linear = recipe.within_reach(self._ridge.held_out[0])
         gap = np.sum(weight * (held_out - linear) ** 2) + 1e-12
         share = np.sum(weight * (y - linear) * (held_out - linear)) / gap
-        if self._dataset.about.split.by == "time":
+        if self._dataset.metadata.split.is_forecast:
             # Less one standard error: in doubt, the linear model is the safer forecaster.
             share -= np.sqrt(np.mean(weight * (y - linear) ** 2) / gap)
         recipe.linear_share = float(np.clip(1 - share, 0, 1))
@@ -135,8 +135,8 @@ class Fitting:
 
 def _unbiased(predictor: Predictor, run: StackRun, held_out: np.ndarray) -> np.ndarray:
     """The held-out predictions in the target's units, once a log target's bias is corrected."""
-    target, y = predictor.recipe.target, run.data.dataset.y[run.val_rows]
+    target, y = predictor.spec.target, run.data.dataset.y[run.val_rows]
     if target.log_offset is not None and len(y) and run.model.loss == "mse":
         ratio = (y + target.log_offset).sum() / (target.decode(held_out) + target.log_offset).sum()
         target.scale_up = float(np.clip(ratio, 1, 3))
-    return predictor.recipe.floored(target.decode(held_out))
+    return predictor.spec.floored(target.decode(held_out))

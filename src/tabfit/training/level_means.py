@@ -18,7 +18,7 @@ def level_means(
     data: Dataset, y: np.ndarray, front: Expansion, members: Sequence[Member]
 ) -> Tensor:
     """[members, folds + 1, slots]: from a member's rows outside each fold, and last from all."""
-    folds, size, rows = data.about.split.folds, front.means.shape[1], data.train_rows
+    folds, size, rows = data.metadata.split.folds, front.means.shape[1], data.train_rows
     sums, counts = np.zeros((2, folds + 1, size))
     fold = data.fold[rows].astype(np.int64)
     fold_sums = np.bincount(fold, y[rows], folds + 1)

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from tabfit.networks.linear import Linear
-from tabfit.table.text import unused_name
+from tabfit.reading.text import unused_name
 from tabfit.training.data import Block, Steps
 from tabfit.training.module import StackModule
 from tabfit.training.ridge import Ridge

@@ -28,7 +28,7 @@ class Loss:
                 return error.sign_()
             case "huber":
                 return error.clamp_(-self.settings.huber_delta, self.settings.huber_delta)
-            case "quantile":
+            case _:
                 return torch.where(error > 0, 1 - self.settings.quantile, -self.settings.quantile)
 
     def in_target_units(self, spread: float) -> float:

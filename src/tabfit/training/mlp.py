@@ -48,7 +48,7 @@ class MlpModule(StackModule):
     def _adapt_decay(self) -> None:
         """The noisier the target and the fewer the rows, the stronger the weight decay."""
         noise = (self.keeper.lowest_loss / self.loss_of_mean).nan_to_num(posinf=0.1).clamp(max=1)
-        scarcity = 1000 / max(500, self.data.dataset.about.split.train_rows)
+        scarcity = 1000 / max(500, self.data.dataset.metadata.split.train_rows)
         by_member = noise.repeat_interleave(len(self.data.members))
         extra = self.settings.noise_decay * scarcity * by_member
         self.optimizer.decay.copy_(self._base_decay + extra[:, None])

@@ -10,8 +10,8 @@ from pytorch_lightning import LightningModule
 from torch import Tensor
 
 from tabfit.networks.stack import Stack
+from tabfit.sampling import subsample
 from tabfit.settings.schema import Settings
-from tabfit.table.sampling import evenly
 from tabfit.training.data import StackData, Steps
 from tabfit.training.keeper import Keeper
 from tabfit.training.losses import Loss
@@ -44,7 +44,7 @@ class StackModule(LightningModule):
         size = sum(weight[0].numel() for weight in network.parameters())
         self.keeper = Keeper(self.settings, data.length, len(trials), network.members, size)
         self._checked = 0
-        y = torch.from_numpy(data.y[evenly(data.train_rows[-1], SERIAL_ROWS)])
+        y = torch.from_numpy(data.y[subsample(data.train_rows[-1], SERIAL_ROWS)])
         self._loss_of_zero = loss.value(torch.zeros_like(y), y).mean().item() + 1e-6
         self.loss_of_mean = loss.value(y.mean().expand_as(y), y).mean().item() + 1e-6
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from tabfit.features.dataset import Dataset
 from tabfit.settings.schema import LinearSettings, MlpSettings
-from tabfit.table.splits import Split
+from tabfit.splitters import Splitter
 
 Model = LinearSettings | MlpSettings
 
@@ -22,14 +22,14 @@ class Member:
     predicts: bool
 
 
-def plan_members(split: Split, model: Model) -> list[Member]:
+def plan_members(split: Splitter, model: Model) -> list[Member]:
     """The members of one trial. Those that score come first."""
     folds = tuple(range(split.folds))
     on_all_rows = Member(folds, None, predicts=True)
     is_ensemble, repeats = model.kind == "mlp", getattr(model, "repeats", 1)
-    if split.by == "none" or len(folds) < 2:
+    if not split.holds_rows_out or len(folds) < 2:
         return [on_all_rows] * repeats
-    if split.by == "time":
+    if split.is_forecast:
         scored = folds[-min(len(folds) - 1, math.ceil(len(folds) / 4)) :]
         forecasters = repeats * math.ceil(len(folds) / 2) if is_ensemble else 1
         return [Member(folds[:fold], fold, False) for fold in scored] + [on_all_rows] * forecasters
@@ -41,10 +41,10 @@ def sized(model: Model, data: Dataset) -> Model:
     """With the number of knots settled: fewer for few rows, many columns, or a forecast."""
     if isinstance(model, LinearSettings) or model.knots:
         return model
-    split, knots = data.about.split, 128
-    if data.about.features.number_count > 24:
+    split, knots = data.metadata.split, 128
+    if data.metadata.features.number_count > 24:
         knots = 32
-    elif split.train_rows < 3000 or split.by == "time":
+    elif split.train_rows < 3000 or split.is_forecast:
         knots = 64
     return model.model_copy(update={"knots": knots * (2 if model.effort >= 2 else 1)})
 
@@ -66,7 +66,7 @@ def plan_length(data: Dataset, model: Model, member_rows: int) -> Length:
         epochs = checks = 1 if model.loss == "mse" else REWEIGHTING_ROUNDS
     else:
         wanted = member_rows if model.batch_size == "full" else model.batch_size
-        batch_size = min(member_rows, wanted or _suited_batch(data.about.split))
+        batch_size = min(member_rows, wanted or _suited_batch(data.metadata.split))
         epochs, checks = model.epochs or 0, model.checks
     epoch_steps = math.ceil(member_rows / batch_size)
 
@@ -81,21 +81,21 @@ def plan_length(data: Dataset, model: Model, member_rows: int) -> Length:
     return Length(batch_size, check_steps[-1], epoch_steps, shuffle, check_steps)
 
 
-def _largest_batch(split: Split) -> int:
+def _largest_batch(split: Splitter) -> int:
     if split.train_rows >= 400_000:
         return 1024
-    return 256 if split.by == "time" and split.train_rows < 200_000 else 512
+    return 256 if split.is_forecast and split.train_rows < 200_000 else 512
 
 
-def _suited_batch(split: Split) -> int:
+def _suited_batch(split: Splitter) -> int:
     return int(np.clip(96 * (split.train_rows / 600) ** 0.5, 32, _largest_batch(split))) // 16 * 16
 
 
 def _suited_steps(data: Dataset) -> float:
-    split = data.about.split
+    split = data.metadata.split
     rows, batch = split.train_rows, _largest_batch(split)
     # Steps are cheap on a small table, and a precise target repays many of them.
-    cheap = 0 if split.by == "time" else min(420, rows, 2.2e6 / (rows * data.x.shape[1]))
+    cheap = 0 if split.is_forecast else min(420, rows, 2.2e6 / (rows * data.x.shape[1]))
     # Four passes over the rows, until there are so many that fewer will do.
     passes = min(4 * rows / batch, 1600 * (rows / 200_000) ** 0.6 * min(1, 512 / batch))
     return max(100, 150 * (rows / 600) ** 0.28, cheap, passes)

@@ -12,8 +12,8 @@ from pytorch_lightning.loggers import Logger
 from tabfit.features.dataset import Dataset
 from tabfit.networks.build import build_network
 from tabfit.networks.stack import Stack
+from tabfit.sampling import subsample
 from tabfit.settings.schema import Settings
-from tabfit.table.sampling import evenly
 from tabfit.training.callbacks import Progress, TimedCheckpoint
 from tabfit.training.data import StackData
 from tabfit.training.linear import LinearModule
@@ -52,7 +52,7 @@ class StackRun:
         settings, watchers = trials[0], watchers or Watchers()
         self.model = sized(settings.model, dataset)
         self.data = data = StackData(dataset, trials)
-        network = build_network(dataset.about.features, self.model, len(data.seeds))
+        network = build_network(dataset.metadata.features, self.model, len(data.seeds))
         step_work = sum(map(torch.numel, network.parameters())) * data.length.batch_size
         accelerator = choose_accelerator(settings.trainer, step_work * data.length.steps)
         if data.is_newton:  # Every pair of features is multiplied; in float64, no job for a GPU.
@@ -64,7 +64,7 @@ class StackRun:
         with training_conditions(step_work):
             data.attach(network)
             most = SAMPLE_CELLS // network.expansion.width
-            sample = dataset.take(evenly(dataset.train_rows, most))
+            sample = dataset.take(subsample(dataset.train_rows, most))
             network.initialise([_generator(seed) for seed in data.seeds], torch.from_numpy(sample))
             network.dtype = choose_dtype(settings, accelerator)
             kind = LinearModule if self.model.kind == "linear" else MlpModule
@@ -82,14 +82,14 @@ class StackRun:
         members = self.data.members
         first = trial * len(members)
         predicting = [first + at for at, member in enumerate(members) if member.predicts]
-        network = build_network(self.data.dataset.about.features, self.model, len(predicting))
+        network = build_network(self.data.dataset.metadata.features, self.model, len(predicting))
         network.load_state_dict(self.module.network.state_of(predicting))
         return network
 
     @torch.no_grad()
     def _held_out_predictions(self, network: Stack) -> tuple[np.ndarray, np.ndarray]:
         data = self.data
-        index = data.padded([evenly(rows, HELD_OUT_ROWS) for rows in data.val_rows])
+        index = data.padded([subsample(rows, HELD_OUT_ROWS) for rows in data.val_rows])
         if not index.size:
             return np.empty(0, dtype=int), np.empty((data.trial_count, 0))
         combined = network.combine(network.named_weights())

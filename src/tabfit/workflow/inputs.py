@@ -10,12 +10,12 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from tabfit.features.dataset import Dataset, featurize
+from tabfit.prepared import Prepared, prepare
 from tabfit.processes import has_ended, own_identity
+from tabfit.reading.formats import open_file
 from tabfit.settings.digests import digest, file_digest, source_digests
 from tabfit.settings.project import data_file, scratch_folder
 from tabfit.settings.schema import Settings
-from tabfit.table.formats import open_file
-from tabfit.table.prepared import Prepared, prepare
 
 
 @dataclass
@@ -41,7 +41,9 @@ class Inputs:
         data = self.dataset
         arrays = (data.fold, data.y, data.weight)
         hashes = [hashlib.sha256(array.data).hexdigest() for array in arrays]
-        return digest(self.data_digest, data.about.table_schema.target, data.about.split.by, hashes)
+        return digest(
+            self.data_digest, data.metadata.table_schema.target, data.metadata.split.kind, hashes
+        )
 
 
 def fingerprint(settings: Settings, data_digest: str) -> str:

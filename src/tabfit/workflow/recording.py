@@ -28,7 +28,7 @@ def start_run(
         tags.DATA_DIGEST: inputs.data_digest,
         tags.SPLIT: inputs.prepared.split.description,
     }
-    if warnings := inputs.dataset.about.warnings:
+    if warnings := inputs.dataset.metadata.warnings:
         own[tags.WARNING] = own[tags.NOTE] = " ".join(warnings)
     if needs_refit(inputs.prepared):
         own[tags.REFITTED] = "false"
@@ -41,7 +41,7 @@ def start_run(
 
 
 def _log_model(run: RunLog, predictor: Predictor, folder: Path | None = None) -> str:
-    predictor.recipe.run_id, predictor.recipe.run_name = run.id, run.name
+    predictor.spec.run_id, predictor.spec.run_name = run.id, run.name
     with TemporaryDirectory() as temporary:
         folder = folder or Path(temporary, "model")
         with replacing(folder) as draft:

@@ -64,7 +64,7 @@ def summary(outcome: Outcome, scored: Predictor, inputs: Inputs) -> list[str]:
     if 0 < len(slopes) <= SHOWN_COEFFICIENTS:
         terms = ", ".join(f"{name} {slope:.5g}" for name, slope in slopes.items())
         lines.append(f"Coefficients: {terms}, intercept {intercept:.5g}.")
-    return lines + [f"Warning: {warning}" for warning in inputs.dataset.about.warnings]
+    return lines + [f"Warning: {warning}" for warning in inputs.dataset.metadata.warnings]
 
 
 def _curves_csv(outcome: Outcome) -> str:

@@ -8,8 +8,8 @@ from tabfit.evaluation.metrics import score
 from tabfit.evaluation.outcome import Metrics, Outcome
 from tabfit.features.dataset import Dataset, featurize
 from tabfit.predictor.predictor import Predictor
+from tabfit.prepared import Prepared
 from tabfit.settings.schema import Settings
-from tabfit.table.prepared import Prepared
 from tabfit.training.fit import Diverged, Fit, Fitting, fit
 from tabfit.training.stack_run import Watchers
 from tabfit.workflow.inputs import Inputs, workspace
@@ -55,7 +55,7 @@ def add_costly_baselines(outcome: Outcome, inputs: Inputs) -> None:
 
 def needs_refit(prepared: Prepared) -> bool:
     """A forecast must know the newest rows, and under a time split those are the test rows."""
-    return prepared.split.by == "time" and prepared.split.test_rows > 0
+    return prepared.split.is_forecast and prepared.split.test_rows > 0
 
 
 def refit(prepared: Prepared, settings: Settings, watchers: Watchers | None = None) -> Predictor:

@@ -6,18 +6,18 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from tabfit.table.dates import DAY, parse_dates
+from tabfit.reading.dates import DAY, parse_dates
+from tabfit.reading.parser import PART_RANGES
+from tabfit.reading.schema import DatetimeSpec
+from tabfit.reading.text import CellError, name_words, unused_name
 from tabfit.table.kinds import Finding, part_named
-from tabfit.table.schema import Moment
-from tabfit.table.text import CellError, name_words, unused_name
-from tabfit.table.typist import PART_RANGES
 
 CLOCK_NAMES = {"time", "time of day", "clock", "uhrzeit", "zeit", "local time", "time utc"}
 
 
 def find_moments(
     findings: dict[str, Finding], chosen: Collection[str | None], taken: Collection[str]
-) -> list[Moment]:
+) -> list[DatetimeSpec]:
     """One for each date column, joined with a time column; or one from year, month and day."""
     parts: dict[Any, str] = {}
     for name, finding in findings.items():
@@ -26,7 +26,7 @@ def find_moments(
     date_columns = [name for name, finding in findings.items() if finding.column.kind == "date"]
     if date_columns:
         if len(date_columns) > 1 or "hour" not in parts or _has_clock(findings[date_columns[0]]):
-            return [Moment(name=name, parts={"date": name}) for name in date_columns]
+            return [DatetimeSpec(name=name, parts={"date": name}) for name in date_columns]
         clock = {own: parts[own] for own in ("hour", "minute") if own in parts}
         parts = {"date": date_columns[0]} | clock
     elif not parts.keys() >= {"year", "month"}:
@@ -41,7 +41,7 @@ def find_moments(
         column = findings[own].column
         column.kind = "date" if part == "date" else "number"
         column.reason = f"part of the date {name}"
-    return [Moment(name=name, parts=parts)]
+    return [DatetimeSpec(name=name, parts=parts)]
 
 
 def _part(finding: Finding) -> str | None:

@@ -10,8 +10,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tabfit.table.numbers import map_distinct
-from tabfit.table.text import MISSING_VALUES, CellError, fold
+from tabfit.reading.numbers import map_distinct
+from tabfit.reading.text import MISSING_VALUES, CellError, fold
 
 HOUR, DAY, WEEK, YEAR = 3600, 86_400, 7 * 86_400, 31_556_952
 # Dates outside these years are placeholders, such as 9999-12-31 and 0001-01-01.

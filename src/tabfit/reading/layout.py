@@ -10,11 +10,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tabfit.errors import TabfitError, listing
+from tabfit.reading.dates import looks_like_date, parse_clock
+from tabfit.reading.limits import MAX_COLUMNS, check_limit
+from tabfit.reading.numbers import parse_either_way
+from tabfit.reading.text import MISSING_VALUES, category_key, fold, name_key, tidy
 from tabfit.settings.schema import ReadingSettings
-from tabfit.table.dates import looks_like_date, parse_clock
-from tabfit.table.limits import MAX_COLUMNS, check_limit
-from tabfit.table.numbers import parse_either_way
-from tabfit.table.text import MISSING_VALUES, category_key, fold, name_key, tidy
 
 Row = Sequence[str]
 # The columns that a model looks for, each with the categories that it knows.

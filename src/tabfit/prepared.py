@@ -4,28 +4,30 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+from pydantic import SerializeAsAny
 
 from tabfit.errors import TabfitError
-from tabfit.settings.schema import Record, Settings, SplitSettings
+from tabfit.reading.schema import Schema
+from tabfit.reading.source import Source
+from tabfit.reading.text import find_names
+from tabfit.records import Record
+from tabfit.settings.schema import Settings, SplitSettings
+from tabfit.splitters import Splitter, make_split
 from tabfit.table.reading import read_table
-from tabfit.table.schema import Schema
-from tabfit.table.source import Source
-from tabfit.table.splits import Split, make_split
 from tabfit.table.table import Table
-from tabfit.table.text import find_names
 
 
 class _Stored(Record):
     table_schema: Schema
     count: int
     notes: list[str]
-    split: Split
+    split: SerializeAsAny[Splitter]
 
 
 @dataclass
 class Prepared:
     table: Table
-    split: Split
+    split: Splitter
     fold: np.ndarray
     unit: np.ndarray
 
@@ -63,7 +65,7 @@ def prepare(source: Source, settings: Settings, folder: Path | None = None) -> P
         source, settings.data, helper_columns(source, settings), folder and folder / "rows.parquet"
     )
     split, fold, unit = make_split(table, settings.split)
-    if split.by == "group" and split.column:
+    if split.hides_column and split.column:
         group = table.schema.column(split.column)
         group.role, group.reason = "helper", "divides the rows; new groups are unseen by design"
     if folder:

@@ -16,11 +16,11 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from tabfit.errors import TabfitError
+from tabfit.reading.layout import HEAD_ROWS, Expected, Row
+from tabfit.reading.limits import MAX_CELL_CHARACTERS
+from tabfit.reading.source import Sheet
+from tabfit.reading.text import holds, name_key
 from tabfit.settings.schema import ReadingSettings
-from tabfit.table.layout import HEAD_ROWS, Expected, Row
-from tabfit.table.limits import MAX_CELL_CHARACTERS
-from tabfit.table.source import Sheet
-from tabfit.table.text import holds, name_key
 
 Opener = Callable[[], IO[bytes]]
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 import numpy as np
 import pyarrow as pa
 
-from tabfit.table.source import as_cells
+from tabfit.reading.source import as_cells
 
 
 @dataclass(frozen=True)

@@ -19,12 +19,12 @@ import pyarrow as pa
 import pyarrow.parquet
 
 from tabfit.errors import TabfitError, suggestion
+from tabfit.reading.delimited import DelimitedFile, Opener, open_text
+from tabfit.reading.layout import HEAD_ROWS, Expected, Row, check_unique
+from tabfit.reading.limits import MAX_COLUMNS, batch_rows, check_limit
+from tabfit.reading.source import Cells, Sheet, Source
+from tabfit.reading.text import as_text, find_name, tidy
 from tabfit.settings.schema import ReadingSettings
-from tabfit.table.delimited import DelimitedFile, Opener, open_text
-from tabfit.table.layout import HEAD_ROWS, Expected, Row, check_unique
-from tabfit.table.limits import MAX_COLUMNS, batch_rows, check_limit
-from tabfit.table.source import Cells, Sheet, Source
-from tabfit.table.text import as_text, find_name, tidy
 
 
 def _open_zip(path: Path) -> IO[bytes]:

@@ -11,8 +11,9 @@ from tabfit.features.scaling import Target
 from tabfit.networks.build import build_network
 from tabfit.networks.stack import Stack
 from tabfit.predictor.intervals import Intervals, spread_features
-from tabfit.settings.schema import LinearSettings, MlpSettings, Record
-from tabfit.table.schema import Schema
+from tabfit.reading.schema import Schema
+from tabfit.records import Record
+from tabfit.settings.schema import LinearSettings, MlpSettings
 
 # The model proper; the ridge model that an MLP is blended with; the expected size of errors.
 PartName = Literal["main", "linear", "spread"]
@@ -23,7 +24,7 @@ class Part(Record):
     members: int
 
 
-class Recipe(Record):
+class ModelSpec(Record):
     table_schema: Schema
     features: Features
     profiles: dict[str, Profile]

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tabfit.table.text import MISSING_VALUES, CellError, fold, holds
+from tabfit.reading.text import MISSING_VALUES, CellError, fold, holds
 
 CURRENCY = r"(?:us|[rca])?\$|[€£¥₹₩₽₺₪฿]|usd|eur|gbp|chf"
 SIGN = re.compile(rf"%|{CURRENCY}")

@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import Field
 
-from tabfit.settings.schema import Record
+from tabfit.records import Record
 
 Kind = Literal["number", "category", "date"]
 Role = Literal["feature", "target", "weight", "helper", "left out"]
@@ -34,7 +34,7 @@ class Column(Record):
         return self.kind if self.kind and self.role == "feature" else self.role
 
 
-class Moment(Record):
+class DatetimeSpec(Record):
     """A point in time, from one date column or assembled from several columns."""
 
     name: str
@@ -43,7 +43,7 @@ class Moment(Record):
 
 class Schema(Record):
     columns: list[Column]
-    moments: list[Moment]
+    moments: list[DatetimeSpec]
     missing: list[str]
     headerless_names: list[str]
     separator: str | None

@@ -9,15 +9,14 @@ import numpy as np
 import pyarrow as pa
 
 from tabfit.errors import TabfitError, listing
-from tabfit.settings.schema import ReadingSettings
-from tabfit.table import dates
-from tabfit.table.conventions import Conventions
-from tabfit.table.formats import naming_damage
-from tabfit.table.numbers import SIGN, Number, map_distinct, parse_either_way, parse_numbers
-from tabfit.table.rows import Levels, Rows
-from tabfit.table.schema import Column, Moment, Schema
-from tabfit.table.source import Cells, Source
-from tabfit.table.text import (
+from tabfit.reading import dates
+from tabfit.reading.conventions import Conventions
+from tabfit.reading.formats import naming_damage
+from tabfit.reading.numbers import SIGN, Number, map_distinct, parse_either_way, parse_numbers
+from tabfit.reading.rows import Levels, Rows
+from tabfit.reading.schema import Column, DatetimeSpec, Schema
+from tabfit.reading.source import Cells, Source
+from tabfit.reading.text import (
     MISSING_VALUES,
     TRUTH_VALUES,
     CellError,
@@ -27,6 +26,7 @@ from tabfit.table.text import (
     fold,
     holds,
 )
+from tabfit.settings.schema import ReadingSettings
 
 SPELLINGS = 200
 PART_RANGES = {
@@ -38,7 +38,7 @@ PART_RANGES = {
 }
 
 
-class Typist:
+class ColumnParser:
     """Types the batches of one source by a schema."""
 
     def __init__(
@@ -140,7 +140,7 @@ class Typist:
             unusable |= np.isin(values, self._missing_numbers)
         return np.where(unusable, np.nan, values) if unusable.any() else values
 
-    def _assembled(self, moment: Moment, rows: Rows) -> np.ndarray:
+    def _assembled(self, moment: DatetimeSpec, rows: Rows) -> np.ndarray:
         parts = {part: rows.values[name] for part, name in moment.parts.items()}
         for part, values in parts.items():
             low, high = PART_RANGES.get(part, (-np.inf, np.inf))

@@ -11,12 +11,12 @@ from typing import TypeVar
 
 import pyarrow as pa
 
+from tabfit.reading.dates import EITHER_ORDER, ORDER_PROOFS
+from tabfit.reading.numbers import CURRENCY, DECIMAL_PROOFS, EITHER_MARK
+from tabfit.reading.schema import Kind, Schema
+from tabfit.reading.source import Cells, Source
+from tabfit.reading.text import fold, holds
 from tabfit.settings.schema import ReadingSettings
-from tabfit.table.dates import EITHER_ORDER, ORDER_PROOFS
-from tabfit.table.numbers import CURRENCY, DECIMAL_PROOFS, EITHER_MARK
-from tabfit.table.schema import Kind, Schema
-from tabfit.table.source import Cells, Source
-from tabfit.table.text import fold, holds
 
 Answer = TypeVar("Answer")
 

@@ -6,10 +6,10 @@ import numpy as np
 import pandas as pd
 
 from tabfit.errors import listing
+from tabfit.reading.rows import Rows
+from tabfit.reading.schema import Schema
+from tabfit.sampling import subsample
 from tabfit.settings.schema import Settings
-from tabfit.table.rows import Rows
-from tabfit.table.sampling import evenly
-from tabfit.table.schema import Schema
 
 UNEXPLAINED = 1e-4
 MOST_COLUMNS = 4
@@ -17,7 +17,7 @@ MOST_COLUMNS = 4
 
 def find_leak(rows: Rows, schema: Schema) -> list[str]:
     """A few columns whose sum, product or order reproduces the target on these rows."""
-    rows = rows.take(evenly(np.arange(len(rows)), 3000))
+    rows = rows.take(subsample(np.arange(len(rows)), 3000))
     y = rows.values[schema.target]
     features = schema.with_role("feature")
     if len(y) < 20 or not y.std() or len(features) < 2:

@@ -7,10 +7,10 @@ import numpy as np
 import pyarrow as pa
 
 from tabfit.errors import TabfitError, counted
+from tabfit.reading.layout import Expected, Row, blank_rows, find_layout, is_remark, total_rows
+from tabfit.reading.limits import batch_rows
+from tabfit.reading.text import fold
 from tabfit.settings.schema import ReadingSettings
-from tabfit.table.layout import Expected, Row, blank_rows, find_layout, is_remark, total_rows
-from tabfit.table.limits import batch_rows
-from tabfit.table.text import fold
 
 # Columns by name: text, or the numbers and timestamps of a format that has them.
 Cells = dict[str, pa.Array]

@@ -1,0 +1,1 @@
+"""Files and cells become typed rows, by one parser at fit and at predict."""

@@ -1,0 +1,126 @@
+"""The splitter protocol: which rows are kept back for the test, and the folds of the others.
+
+Each other file in this package is one kind, and its name is a value of `split.by`.
+"""
+
+from typing import ClassVar, NamedTuple, Self
+
+import numpy as np
+import pandas as pd
+
+from tabfit.errors import TabfitError, counted
+from tabfit.records import Kind
+from tabfit.settings.schema import SplitSettings
+from tabfit.table.table import Table
+from tabfit.table.usable import usable_rows
+
+TEST, UNUSED = -1, -2
+MIN_UNITS = 5
+
+
+class Fold(NamedTuple):
+    """One round of cross-validation, as numbers of folds."""
+
+    train: tuple[int, ...]
+    validation: int | None
+
+
+class Splitter(Kind):
+    """A way to divide rows and, once `split` has run, the sizes that it gave.
+
+    Rows are divided by unit: one timestamp, one group, or a row with its exact copies.
+    """
+
+    unit_name: ClassVar[str]
+    min_units: ClassVar[int] = MIN_UNITS
+    is_forecast: ClassVar[bool] = False
+    """Whether the rows to predict follow the training rows in time."""
+    hides_column: ClassVar[bool] = False
+    """Whether `column` is no feature, as its values in the test rows are unseen by design."""
+    holds_rows_out: ClassVar[bool] = True
+    baselines: ClassVar[tuple[str, ...]] = ("boosting",)
+    """Those scored on the test rows, besides a constant and the linear model."""
+
+    column: str | None = None
+    folds: int = 0
+    train_rows: int = 0
+    test_rows: int = 0
+    description: str = ""
+    notes: list[str] = []
+
+    @classmethod
+    def for_table(cls, table: Table, settings: SplitSettings, usable: np.ndarray) -> Self:
+        """The splitter with its column found and checked."""
+        return cls()
+
+    def keys(self, table: Table, usable: np.ndarray, notes: list[str]) -> np.ndarray:
+        """For each row, a value that the rows of its unit share. NaN leaves a row out."""
+        raise NotImplementedError
+
+    def order(self, keys: np.ndarray, seed: int) -> np.ndarray:
+        """For each key, its unit's place in the order that is cut into folds, then test rows."""
+        units, distinct = pd.factorize(keys)
+        return np.random.default_rng(seed).permutation(len(distinct))[units]
+
+    def divide(self, sizes: np.ndarray, settings: SplitSettings) -> np.ndarray:
+        """A fold, or TEST, for each unit in order, given how many rows each has."""
+        middles = np.cumsum(sizes) - sizes / 2
+        training = len(sizes)
+        if settings.test_size:
+            wanted = np.searchsorted(middles, (1 - settings.test_size) * sizes.sum())
+            training = int(np.clip(wanted, 3, len(sizes) - 1))
+        fold = np.full(len(sizes), TEST)
+        stretches = (middles[:training] / sizes[:training].sum() * settings.folds).astype(int)
+        fold[:training] = np.cumsum(np.diff(stretches, prepend=stretches[0]) > 0)
+        return fold
+
+    def describe(self, table: Table, test_keys: np.ndarray) -> str:
+        raise NotImplementedError
+
+    def cross_validation(self) -> list[Fold]:
+        """By default K-fold: each fold is scored by a model that trained on the others."""
+        folds = tuple(range(self.folds))
+        if len(folds) < 2:
+            return []
+        return [Fold(folds[:fold] + folds[fold + 1 :], fold) for fold in folds]
+
+    def describe_validation(self) -> str:
+        return f"The training rows form {self.folds} folds of the same kind for validation."
+
+    @property
+    def needs_refit(self) -> bool:
+        """Whether the saved model must also learn from the test rows, once they are scored."""
+        return self.is_forecast and self.test_rows > 0
+
+    @property
+    def sizes(self) -> str:
+        return f"{self.train_rows:,} rows train, {self.test_rows:,} test"
+
+    def split(
+        self, table: Table, settings: SplitSettings, usable: np.ndarray, notes: list[str]
+    ) -> tuple[Self, np.ndarray, np.ndarray]:
+        """The splitter with its sizes and, for each row, its fold and its unit."""
+        keys = self.keys(table, usable, notes)
+        usable = usable & ~np.isnan(keys)
+        units = self.order(keys[usable], settings.seed)
+        if len(sizes := np.bincount(units)) < self.min_units:
+            raise TabfitError(
+                f"The table has {counted(len(sizes), self.unit_name)} with a target; training "
+                f"needs at least {self.min_units}."
+            )
+        fold, unit = np.full(table.count, UNUSED, np.int8), np.zeros(table.count, np.int32)
+        fold[usable], unit[usable] = self.divide(sizes, settings)[units], units
+        sized = self.replace(
+            folds=int(fold.max()) + 1,
+            train_rows=int((fold >= 0).sum()),
+            test_rows=int((fold == TEST).sum()),
+            notes=notes,
+        )
+        return sized.replace(description=sized.describe(table, keys[fold == TEST])), fold, unit
+
+
+def make_split(table: Table, settings: SplitSettings) -> tuple[Splitter, np.ndarray, np.ndarray]:
+    """The splitter that `split.by` names and, for each row, its fold and its unit."""
+    usable, notes = usable_rows(table)
+    splitter = Splitter.named(settings.by).for_table(table, settings, usable)
+    return splitter.split(table, settings, usable, notes)

@@ -1,0 +1,26 @@
+"""`split.by=auto`: by time if a date orders the rows, else at random."""
+
+import numpy as np
+import pandas as pd
+
+from tabfit.settings.schema import SplitSettings
+from tabfit.splitters import MIN_UNITS, Splitter
+from tabfit.splitters.random import RandomSplitter
+from tabfit.splitters.time import TimeSplitter, find_datetime
+from tabfit.table.table import Table
+
+
+class AutoSplitter(Splitter):
+    @classmethod
+    def for_table(cls, table: Table, settings: SplitSettings, usable: np.ndarray) -> Splitter:  # type: ignore[override]
+        if settings.column:
+            return TimeSplitter(column=find_datetime(table, settings.column, or_number=False))
+        names = [spec.name for spec in table.schema.moments]
+        names = [name for name in names if _orders_rows(table.columns(name).values[name][usable])]
+        return TimeSplitter.by_only(names) if names else RandomSplitter()
+
+
+def _orders_rows(times: np.ndarray) -> bool:
+    """A date that many rows lack, such as that of a renovation, is only a feature."""
+    known = times[~np.isnan(times)]
+    return len(known) >= 0.9 * len(times) and len(pd.unique(known)) >= MIN_UNITS

@@ -1,0 +1,31 @@
+"""`split.by=random`: rows at random, with exact copies of a row on one side."""
+
+import numpy as np
+import pandas as pd
+
+from tabfit.splitters import Splitter
+from tabfit.table.table import HASH_FACTOR, Table
+
+
+class RandomSplitter(Splitter):
+    unit_name = "distinct row"
+
+    def keys(self, table: Table, usable: np.ndarray, notes: list[str]) -> np.ndarray:
+        """Rows that are equal by chance, as ratings by region are, do not count as copies.
+
+        Keeping those together would hide a whole combination of features and target from training.
+        """
+        features = table.hashes([column.name for column in table.schema.with_role("feature")])
+        target = table.hashes([table.schema.target])
+        keys = features * HASH_FACTOR + target
+        if len(pd.unique(target)) <= min(100, table.count / 10):
+            patterns = len(pd.unique(features))
+            if patterns <= table.count / 4 and len(pd.unique(keys)) >= 1.5 * patterns:
+                notes.append(
+                    "The columns have so few values that equal rows count as separate ones."
+                )
+                return np.arange(table.count)
+        return keys
+
+    def describe(self, table: Table, test_keys: np.ndarray) -> str:
+        return f"Split at random: {self.sizes}."
