@@ -4,6 +4,7 @@ import bz2
 import gzip
 import json
 import lzma
+import math
 import zipfile
 import zlib
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
@@ -19,9 +20,10 @@ import pyarrow as pa
 import pyarrow.parquet
 
 from tabfit.errors import TabfitError, suggestion
+from tabfit.reading.dates import looks_like_date
 from tabfit.reading.delimited import DelimitedFile, Opener, open_text
 from tabfit.reading.layout import HEAD_ROWS, Expected, Row, check_unique
-from tabfit.reading.limits import MAX_COLUMNS, batch_rows, check_limit
+from tabfit.reading.limits import MAX_COLUMNS, MAX_SPARSE_CELLS, batch_rows, check_limit
 from tabfit.reading.source import Cells, Sheet, Source
 from tabfit.reading.text import as_text, find_name, tidy
 from tabfit.settings.schema import ReadingSettings
@@ -105,6 +107,52 @@ def _simplified(cells: pa.Array) -> pa.Array:
     return _as_texts(cells.to_pylist())
 
 
+def as_frame(X: Any) -> pd.DataFrame:
+    """Any table in memory as a new DataFrame whose rows are numbered from 0.
+
+    A dict of scalars is one row, as is a Series labelled by names. Dates in the index become a
+    column. An array's columns stay a RangeIndex, which tells that they match by position.
+    """
+    if isinstance(X, pd.Series):
+        is_row = X.index.inferred_type == "string" and not _holds_dates(X.index)
+        X = [dict(X)] if is_row else X.to_frame()
+    elif isinstance(X, Mapping) and all(map(pd.api.types.is_scalar, X.values())):
+        X = [X]
+    elif hasattr(X, "toarray"):  # SciPy's sparse matrices.
+        check_limit("cells", math.prod(X.shape), MAX_SPARSE_CELLS, "The sparse matrix")
+        X = X.toarray()
+    elif hasattr(X, "collect_schema") and hasattr(X, "collect"):  # A polars LazyFrame.
+        X = X.collect()
+    if (
+        hasattr(X, "__arrow_c_stream__")
+        and hasattr(X, "schema")
+        and not isinstance(X, pd.DataFrame)
+    ):
+        X = pa.table(X).to_pandas(types_mapper=pd.ArrowDtype)
+    try:
+        frame = pd.DataFrame(X if isinstance(X, Iterable) else np.asarray(X))
+    except (TypeError, ValueError) as error:
+        raise TabfitError(f"A {type(X).__name__} like this one is not a table: {error}") from None
+    return _with_dated_index(frame)
+
+
+def _holds_dates(index: pd.Index) -> bool:
+    if index.inferred_type == "string":
+        return all(looks_like_date(label) and not label.isdecimal() for label in index[:20])
+    return index.inferred_type in ("datetime64", "datetime", "date", "period")
+
+
+def _with_dated_index(frame: pd.DataFrame) -> pd.DataFrame:
+    """The dates of the index as a column, and the named levels beside them, such as a shop."""
+    levels = [frame.index.get_level_values(at) for at in range(frame.index.nlevels)]
+    frame = frame.reset_index(drop=True)
+    for level in levels if len(frame) and any(map(_holds_dates, levels)) else ():
+        name = "date" if level.name is None and _holds_dates(level) else level.name
+        if name is not None and name not in frame.columns:
+            frame.insert(frame.shape[1], name, level)
+    return frame
+
+
 class Frame(Source):
     def __init__(self, frame: pd.DataFrame) -> None:
         super().__init__("The table")
@@ -125,13 +173,13 @@ class Frame(Source):
 
     @staticmethod
     def _array(series: pd.Series) -> pa.Array:
-        values = series.values
-        if isinstance(values, np.ndarray) and values.dtype.kind in "fiu":
-            return pa.array(values)
-        with suppress(pa.ArrowException, OverflowError):
-            if not isinstance(series.dtype, pd.PeriodDtype):
-                cells = pa.array(series.array, from_pandas=True)
-                return _simplified(cells.combine_chunks() if hasattr(cells, "chunks") else cells)
+        if isinstance(series.dtype, np.dtype) and series.dtype.kind in "fiu":
+            return pa.array(series.to_numpy())
+        if isinstance(series.dtype, pd.PeriodDtype):
+            series = series.dt.start_time
+        with suppress(pa.ArrowException, OverflowError, TypeError):
+            cells = pa.array(series.array, from_pandas=True)
+            return _simplified(cells.combine_chunks() if hasattr(cells, "chunks") else cells)
         return _as_texts(series.astype(object).where(series.notna(), None))
 
 
