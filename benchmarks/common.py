@@ -19,10 +19,10 @@ import pyarrow as pa
 import pyarrow.csv
 
 HERE = Path(__file__).resolve().parent
+os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"  # Some benchmarks open the store themselves.
 ENVIRONMENT = os.environ | {
     "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
     "DVC_NO_ANALYTICS": "1",
-    "MLFLOW_DISABLE_TELEMETRY": "true",
 }
 
 

@@ -96,7 +96,9 @@ def test_the_documented_experiments(checkout):
 def test_an_edit_to_an_experiments_data_reruns_all(checkout):
     write_params(Path("params.yaml"), Path("params.yaml"), {"experiment": "line"})
     assert repro() == STAGES
-    assert {"fit.png", "coefficients.png"} <= {own.name for own in Path("results/plots").iterdir()}
+    assert {"fit.png", "coefficients.png"} <= {
+        file.name for file in Path("results/plots").iterdir()
+    }
     edit("data/seattle.csv", "2013", "2012")
     assert repro() == []
     edit("data/line.csv", "x,y\n", "x,y\n0,0.3\n")

@@ -24,6 +24,7 @@ from helpers import (
 )
 
 import tabfit
+from tabfit.tracking import mlflow_environment
 from tabfit.tracking.store import Store
 
 LONG = [
@@ -271,8 +272,9 @@ def test_a_damaged_or_newer_model_is_named(name, change, message):
 
 
 def test_telemetry_is_off_unless_turned_on(monkeypatch):
-    code = "import os, tabfit.tracking; print(os.environ['MLFLOW_DISABLE_TELEMETRY'])"
     monkeypatch.setenv("MLFLOW_DISABLE_TELEMETRY", "false")
-    assert shell(sys.executable, "-c", code).strip() == "false"
+    with mlflow_environment():
+        assert os.environ["MLFLOW_DISABLE_TELEMETRY"] == "false"
     del os.environ["MLFLOW_DISABLE_TELEMETRY"]
-    assert shell(sys.executable, "-c", code).strip() == "true"
+    with mlflow_environment():
+        assert os.environ["MLFLOW_DISABLE_TELEMETRY"] == "true"

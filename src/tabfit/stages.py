@@ -1,6 +1,7 @@
 """The DVC stages. Each imports only what it needs, as start-up is most of a small run."""
 
 import json
+from argparse import Namespace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -18,19 +19,26 @@ NEXT_STEPS = (
 )
 
 
+def stage(arguments: Namespace) -> None:
+    """`tabfit stage NAME`."""
+    stages = (config, prepare, featurize, train, evaluate)
+    next(function for function in stages if function.__name__ == arguments.name)()
+
+
 def config() -> None:
     from tabfit.settings.compose import Composer
-    from tabfit.settings.digests import file_digest, source_digests
+    from tabfit.settings.digests import file_digest, stage_digests
     from tabfit.settings.naming import describe
 
     composer = Composer(Path.cwd())
     settings = composer.compose()
     name, command = describe(settings, composer)
-    digests = {"data": file_digest(project.data_file(settings.data.path)), **source_digests()}
+    digests = {"data": file_digest(project.data_file(settings.data.path))} | stage_digests(settings)
     resolved = settings.model_dump() | {
         "digests": digests,
         "run": {"name": name, "command": command},
     }
+    project.keep_private(Path.cwd(), project.data_file(settings.data.path))
     with replacing(project.SETTINGS) as draft:
         draft.write_bytes(json.dumps(resolved, indent=1).encode())
 

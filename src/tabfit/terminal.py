@@ -7,9 +7,24 @@ import unicodedata
 from collections.abc import Sequence
 from typing import Any
 
+# In a URI's user part (digits before a slash are a port), or among its options.
+PASSWORD = re.compile(
+    r"""(://[^\s:/"]*:)(?!\d+/)[^\s"]*(?=@)|([?&;](?:password|passwd|pwd|token)=)[^\s&;"'\\]+""",
+    re.IGNORECASE,
+)
+
+
+def without_passwords(text: str) -> str:
+    """With `***` for the password of any URI."""
+    # This one is known, so it is found even where the URI is malformed.
+    if match := re.match(r"(?:[\w+]+://)?[^:]*(:.+@)", os.environ.get("MLFLOW_TRACKING_URI", "")):
+        text = text.replace(match[1], ":***@")
+    return PASSWORD.sub(r"\1\2***", text)
+
 
 def printable(text: str) -> str:
-    """A table's text must not move the cursor or change the colours."""
+    """Without passwords, or characters that would move the cursor or change the colours."""
+    text = without_passwords(text)
     return re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]", lambda match: repr(match[0])[1:-1], text)
 
 

@@ -6,13 +6,13 @@ from contextlib import contextmanager
 from typing import Any
 
 from tabfit.errors import TabfitError
-from tabfit.settings.project import project_folder
+from tabfit.settings.project import project_folder, source_folders
 
 
 @contextmanager
 def user_code(failure: str) -> Iterator[None]:
     """Puts the project's folder on the path, and turns any error into one line after `failure`."""
-    sys.path.insert(0, folder := str(project_folder()))
+    sys.path[:0] = folders = list(map(str, source_folders(project_folder())))
     try:
         yield
     except TabfitError:
@@ -24,7 +24,8 @@ def user_code(failure: str) -> Iterator[None]:
         reason = str(cause).strip().partition("\n")[0][:300]
         raise TabfitError(f"{failure}: {type(cause).__name__}: {reason}") from error
     finally:
-        sys.path.remove(folder)
+        for folder in folders:
+            sys.path.remove(folder)
 
 
 def import_object(path: str, setting: str) -> Any:

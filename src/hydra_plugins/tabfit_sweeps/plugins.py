@@ -1,11 +1,13 @@
 """Hydra's side of tabfit's sweeps. Every Hydra program imports this file, so it stays light."""
 
 from collections.abc import Sequence
+from itertools import product
 from typing import Any
 
-from hydra._internal.core_plugins.basic_sweeper import BasicSweeper
+from hydra.core.plugins import Plugins
 from hydra.core.utils import JobReturn, JobStatus
 from hydra.plugins.launcher import Launcher
+from hydra.plugins.sweeper import Sweeper
 
 Jobs = Sequence[Sequence[str]]
 
@@ -41,25 +43,31 @@ class DaskLauncher(StackedLauncher):
         return DaskWorkers(**self.options)
 
 
-class GridSweeper(BasicSweeper):
-    def __init__(self) -> None:
-        super().__init__(max_batch_size=None)
+class GridSweeper(Sweeper):
+    """Hydra's basic sweeper composes every job to check it; the task's own check is far quicker."""
+
+    def __init__(self, **options: Any) -> None:
+        self.options = options
 
     def setup(self, *, hydra_context: Any, task_function: Any, config: Any) -> None:
-        super().setup(hydra_context=hydra_context, task_function=task_function, config=config)
         self.task = task_function
+        self.launcher = Plugins.instance().instantiate_launcher(
+            hydra_context, task_function, config
+        )
 
-    def validate_batch_is_legal(self, batch: Jobs) -> None:
-        """tabfit's own check is stricter than composing each job, and a hundred times quicker."""
-        for overrides in batch:
+    def sweep(self, arguments: list[str]) -> Any:
+        from tabfit.settings.overrides import sweep_values
+
+        pairs = [argument.split("=", 1) for argument in arguments]
+        axes = [[f"{key}={value}" for value in sweep_values(key, text)] for key, text in pairs]
+        jobs = [list(overrides) for overrides in product(*axes)]
+        for overrides in jobs:
             self.task.trial(overrides)
+        assert self.launcher is not None
+        return [self.launcher.launch(jobs, 0)]
 
 
 class OptunaSweeper(GridSweeper):
-    def __init__(self, **options: Any) -> None:
-        super().__init__()
-        self.options = options
-
     def sweep(self, arguments: list[str]) -> Any:
         from tabfit.sweeps.search import search
 

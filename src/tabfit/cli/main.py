@@ -5,22 +5,28 @@ import gc
 import os
 import signal
 import sys
+import traceback
 from collections.abc import Sequence
 from importlib import import_module
 from pathlib import Path
+from typing import NoReturn
 
-import tabfit.tracking  # Turns MLflow's telemetry off before anything imports MLflow.
+import tabfit
 from tabfit.errors import TabfitError
-from tabfit.terminal import discard_output, note
+from tabfit.terminal import discard_output, note, printable
+from tabfit.tracking import mlflow_environment, store_failure
 
 REF = "a model folder, run id, models:/ URI, latest or champion (default: results/model)"
 RUN = "a run id or its start (default: the winner of the last sweep, else the latest run)"
 
 
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        super().error(printable(message))  # It repeats what was typed.
+
+
 def build_parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
-        prog="tabfit", description="Turn a table into a tracked regression model."
-    )
+    parser = _Parser(prog="tabfit", description="Turn a table into a tracked regression model.")
     parser.add_argument("--version", action="version", version=f"tabfit {tabfit.__version__}")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
 
@@ -28,37 +34,48 @@ def build_parser() -> argparse.ArgumentParser:
         name: str, module: str, purpose: str, example: str | None = None
     ) -> argparse.ArgumentParser:
         epilog = example and f"Settings follow as key=value, such as {example}."
-        own = commands.add_parser(
+        subparser = commands.add_parser(
             name, help=purpose, description=purpose, epilog=epilog, allow_abbrev=False
         )
-        own.set_defaults(module=module, takes_settings=bool(example))
-        return own
+        subparser.set_defaults(module=module, takes_settings=bool(example))
+        return subparser
 
-    init = command("init", "init", "Make a project for your table.", "data.drop=[id]")
+    init = command("init", "cli.init", "Make a project for your table.", "data.drop=[id]")
     init.add_argument("folder", type=Path, metavar="DIR")
     init.add_argument("--data", type=Path, required=True, metavar="FILE")
     init.add_argument("--target", required=True, metavar="COLUMN")
 
-    inspect = command("inspect", "inspect", "Show how a table is read.", "data.day_first=true")
+    inspect = command("inspect", "cli.inspect", "Show how a table is read.", "data.day_first=true")
     inspect.add_argument("file", type=Path, metavar="FILE")
     inspect.add_argument("--target", metavar="COLUMN")
     inspect.add_argument("--json", action="store_true")
 
-    train = command("train", "train", "Train one tracked run, or a sweep.", "model=linear seed=1")
+    train = command(
+        "train", "cli.train", "Train one tracked run, or a sweep.", "model=linear seed=1"
+    )
     train.add_argument("-m", "--multirun", action="store_true", help="sweep: model.lr=0.01,0.03")
     train.add_argument(
-        "--cfg", nargs="?", const="job", choices=["job"], help="only show the settings"
+        *("--cfg", "-c"),
+        nargs="?",
+        const="job",
+        choices=["job", "hydra", "all"],
+        help="only show the settings, Hydra's own, or both",
     )
+    train.add_argument("--package", "-p", metavar="KEY", help="with --cfg: only this part")
+    train.add_argument("--resolve", action="store_true", help="with --cfg: as without it")
 
-    compare = command("compare", "runs", "Rank finished runs by validation error.")
+    compare = command("compare", "cli.runs", "Rank finished runs by validation error.")
     compare.add_argument("--top", type=int, default=20, metavar="N")
-    promote = command("promote", "runs", "Register a run's model as the champion.")
+    compare.add_argument("--metric", metavar="NAME", help="such as mae (default: each run's own)")
+    promote = command("promote", "cli.runs", "Register a run's model as the champion.")
     promote.add_argument("run", nargs="?", metavar="RUN", help=RUN)
     promote.add_argument("--force", action="store_true", help="even if it loses")
-    adopt = command("adopt", "runs", "Write a run's settings into params.yaml.")
+    adopt = command("adopt", "cli.runs", "Write a run's settings into params.yaml.")
     adopt.add_argument("run", nargs="?", metavar="RUN", help=RUN)
 
-    predict = command("predict", "predict", "Add predictions to a table's rows.", "data.decimal=,")
+    predict = command(
+        "predict", "cli.predict", "Add predictions to a table's rows.", "data.decimal=,"
+    )
     predict.add_argument(
         "file", nargs="?", metavar="FILE", help="without one, a model with lags forecasts"
     )
@@ -69,14 +86,14 @@ def build_parser() -> argparse.ArgumentParser:
     predict.add_argument("--level", type=float, help="of the intervals, such as 0.8")
     predict.add_argument("--explain", action="store_true", help="add each column's contribution")
 
-    serve = command("serve", "serve", "Answer MLflow's scoring protocol.")
+    serve = command("serve", "cli.servers", "Answer MLflow's scoring protocol.")
     serve.add_argument("--model", metavar="REF", help=REF)
-    ui = command("ui", "ui", "Open MLflow's UI on the project's runs.")
+    ui = command("ui", "cli.servers", "Open MLflow's UI on the project's runs.")
     for server, port in ((serve, 5001), (ui, 5000)):
         server.add_argument("--host", default="127.0.0.1")
         server.add_argument("--port", type=int, default=port)
 
-    stage = command("stage", "stage", "Run one pipeline stage; `dvc repro` calls this.")
+    stage = command("stage", "stages", "Run one pipeline stage; `dvc repro` calls this.")
     stage.add_argument("name", choices=["config", "prepare", "featurize", "train", "evaluate"])
     return parser
 
@@ -84,11 +101,12 @@ def build_parser() -> argparse.ArgumentParser:
 def main(argv: Sequence[str] | None = None) -> int:
     parser = build_parser()
     arguments, settings = parser.parse_known_args(argv)
-    if stray := [own for own in settings if own.startswith("-") or not arguments.takes_settings]:
+    if stray := [word for word in settings if word.startswith("-") or not arguments.takes_settings]:
         parser.error(f"unrecognized arguments: {' '.join(stray)}")
     arguments.settings = settings
     try:
-        getattr(import_module(f"tabfit.cli.{arguments.module}"), arguments.command)(arguments)
+        with mlflow_environment(MLFLOW_LOGGING_LEVEL="CRITICAL"):  # Before MLflow is imported.
+            getattr(import_module(f"tabfit.{arguments.module}"), arguments.command)(arguments)
     except BrokenPipeError:
         discard_output()
     except KeyboardInterrupt:
@@ -98,16 +116,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         from_store = type(error).__module__.startswith(("mlflow", "sqlalchemy", "sqlite3"))
         if not (isinstance(error, TabfitError | OSError) or from_store):
             raise
-        note(f"Error: {f'The run store failed: {_root_cause(error)}' if from_store else error}")
+        note(f"Error: {store_failure(error) if from_store else error}")
         return 1
     return 0
-
-
-def _root_cause(error: BaseException) -> str:
-    """The database's own words, such as "disk is full", rather than its wrappers'."""
-    while isinstance(error.__cause__, Exception) and "sql" in type(error.__cause__).__module__:
-        error = error.__cause__
-    return str(error).strip().partition("\n")[0]
 
 
 def run() -> None:
@@ -117,6 +128,7 @@ def run() -> None:
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    sys.excepthook = lambda _, error, __: note("".join(traceback.format_exception(error)))
     # The libraries make a million lasting objects; collecting among them costs two seconds.
     gc.set_threshold(1_000_000, 5, 5)
     try:

@@ -9,12 +9,15 @@ from tempfile import TemporaryDirectory
 from tabfit.errors import TabfitError, suggestion
 from tabfit.predictor.export import Export
 from tabfit.predictor.forecast import next_steps
+from tabfit.settings.project import project_folder
 from tabfit.settings.schema import ReadingSettings, validated
 from tabfit.terminal import note
 from tabfit.tracking.references import load
 
 
 def predict(arguments: Namespace) -> None:
+    if arguments.output:
+        _check_output(arguments.output, arguments.file, arguments.model)
     reading, predictor = _reading(arguments.settings), load(arguments.model)
     note(f"Using {predictor.spec.run_name} (run {predictor.spec.run_id}).")
     export = Export(predictor, arguments.level, arguments.explain)
@@ -23,8 +26,6 @@ def predict(arguments: Namespace) -> None:
         batches = next_steps(predictor)
     else:
         source = predictor.open(Path(arguments.file), reading)
-        if output and output.exists() and output.samefile(arguments.file):
-            raise TabfitError("The output would replace the input. Give it another name.")
         batches = predictor.batches(source, reading, scored=True)
 
     if output and (output.is_file() or not output.exists()):
@@ -41,6 +42,27 @@ def predict(arguments: Namespace) -> None:
     note(*(source.notes.values() if source else ()), *export.notes())
 
 
+def _check_output(output: Path, file: str | None, model: str | None) -> None:
+    """Refuse to replace a file that this command or the project's pipeline reads."""
+    if not output.is_file():
+        return
+    if file and Path(file).exists() and output.samefile(file):
+        raise TabfitError("The output would replace the input. Give it another name.")
+    from tabfit.settings.protected import pipeline_files
+
+    # The output may be in another project than the one that the command runs in.
+    projects = {project_folder(), project_folder(output.resolve().parent)}
+    paths = [path for project in projects for path in pipeline_files(project)]
+    paths += [Path(model)] if model else []
+    places = [output, *output.resolve().parents]
+    for path in filter(Path.exists, paths):
+        if any(map(path.samefile, places)):
+            raise TabfitError(
+                f"The output would replace {output}, which the pipeline or the model reads. "
+                "Give it another name."
+            )
+
+
 def _reading(arguments: list[str]) -> ReadingSettings:
     if not arguments:
         return ReadingSettings()
@@ -50,5 +72,7 @@ def _reading(arguments: list[str]) -> ReadingSettings:
     for key in values.keys() - known:
         raise TabfitError(f"`predict` has no setting {key!r}. {suggestion(key, known)}")
     return validated(
-        ReadingSettings, {key.removeprefix("data."): own for key, own in values.items()}, "data."
+        ReadingSettings,
+        {key.removeprefix("data."): value for key, value in values.items()},
+        "data.",
     )

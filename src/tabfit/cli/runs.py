@@ -3,30 +3,40 @@
 from argparse import Namespace
 
 import tabfit
-from tabfit.errors import TabfitError
+from tabfit.errors import TabfitError, counted, suggestion
+from tabfit.metrics import METRICS
 from tabfit.settings.compose import Composer
-from tabfit.settings.naming import changed_settings
+from tabfit.settings.naming import CHOICES, changed_settings
+from tabfit.settings.overrides import Removal
 from tabfit.settings.params import read_params, write_params
 from tabfit.settings.project import PARAMS, SHIPPED, project_folder
+from tabfit.settings.schema import key_path
 from tabfit.terminal import note, say
 from tabfit.tracking import registry, tags
-from tabfit.tracking.ranking import comparable_groups, ranking_text
+from tabfit.tracking.ranking import metric_key, ranking_text, rankings
 from tabfit.tracking.runs import FINISHED_WITH_MODEL
 from tabfit.tracking.store import Store
 
 
 def compare(arguments: Namespace) -> None:
-    groups = comparable_groups(Store(create=False).runs(*FINISHED_WITH_MODEL))
-    if not groups:
+    runs, metric = list(Store(create=False).runs(*FINISHED_WITH_MODEL)), arguments.metric
+    if not runs:
         raise TabfitError("No run has finished yet.")
-    say("\n\n".join(ranking_text(ranked, max(1, arguments.top)) for ranked in groups))
+    ranked = rankings(runs, None if metric == "auto" else metric)
+    if not ranked:
+        keys = sorted({*METRICS, *map(metric_key, runs)})
+        logged = [key for key in keys if rankings(runs, key)]
+        raise TabfitError(f"No run has the metric {metric!r}. {suggestion(metric, logged)}")
+    say("\n\n".join(ranking_text(ranking, max(1, arguments.top)) for ranking in ranked))
+    if lacking := len(runs) - sum(len(ranking.runs) for ranking in ranked):
+        note(f"Left out {counted(lacking, 'run')} without {metric}.")
 
 
 def promote(arguments: Namespace) -> None:
     store = Store(create=False)
     run = registry.chosen_run(store, arguments.run)
     if not arguments.force:
-        registry.check_promotion(store, run)
+        note(*registry.check_promotion(store, run))
     tabfit.load(run.info.run_id)  # A champion that works is never given up for one that does not.
     uri = registry.promote(store, run)
     say(
@@ -46,13 +56,16 @@ def adopt(arguments: Namespace) -> None:
     store, path = Store(create=False), project_folder() / PARAMS
     run = registry.chosen_run(store, arguments.run)
     settings, composer = registry.load_outcome(store, run).settings, Composer(path.parent)
-    changes = changed_settings(settings, composer.without_params())
-    if unset := [key for key, value in changes.items() if value is None and key != "experiment"]:
-        raise TabfitError(
-            f"{PARAMS} cannot set {unset[0]} to null, which there means `inherit`. Set it in conf/."
-        )
+    changes, params = changed_settings(settings, composer.without_params()), read_params(path)
     # The table stays named even where it equals the default.
-    kept = {key: own for key, own in read_params(path).items() if settings.flat().get(key) == own}
-    values = dict.fromkeys(read_params(path)) | kept | changes
+    kept = {key: value for key, value in params.items() if settings.flat().get(key, ...) == value}
+    cleared = dict.fromkeys(".".join(key_path(key)[:2]) for key in params)
+    values = cleared | kept | changes
+    inherited = composer.without_params().resolve({key: changes[key] for key in CHOICES}).flat()
+    for key, value in changes.items():
+        if isinstance(value, Removal) or (value is None and inherited.get(key) is not None):
+            raise TabfitError(
+                f"{PARAMS} cannot unset {key}, as null there means `inherit`. Do that in conf/."
+            )
     write_params(path if path.exists() else SHIPPED / PARAMS, path, values)
     say(f"{PARAMS} now has the settings of {run.info.run_name}; `dvc repro` reproduces it.")

@@ -1,29 +1,56 @@
 """`tabfit train`."""
 
 from argparse import Namespace
+from typing import Any
 
 import yaml
+from omegaconf import OmegaConf
 
-from tabfit.errors import TabfitError
+from tabfit.errors import TabfitError, suggestion
 from tabfit.settings.compose import Composer
 from tabfit.settings.naming import describe
+from tabfit.settings.overrides import Overrides, sweep_values
 from tabfit.settings.project import project_folder
 from tabfit.terminal import say
 
 
 def train(arguments: Namespace) -> None:
-    if arguments.multirun:
+    parts = Overrides.of(arguments.settings, arguments.multirun)
+    composer = Composer(project_folder())
+    if arguments.cfg:
+        say(_shown_settings(composer, parts, arguments.cfg, arguments.package))
+    elif arguments.package or arguments.resolve:
+        raise TabfitError("--package and --resolve go with --cfg.")
+    elif arguments.multirun:
         from tabfit.sweeps.multirun import multirun
 
-        multirun(project_folder(), arguments.settings)
-        return
-    if any(own.lstrip("+").startswith(("hydra/", "hydra.")) for own in arguments.settings):
+        multirun(project_folder(), parts)
+    elif parts.for_hydra:
         raise TabfitError("Launchers and sweepers are for sweeps: add -m.")
-    composer = Composer(project_folder())
-    settings = composer.compose(arguments.settings)
-    if arguments.cfg:
-        say(yaml.safe_dump(settings.model_dump(), allow_unicode=True, sort_keys=False).strip())
-        return
+    else:
+        _train_once(composer, parts.fixed)
+
+
+def _shown_settings(composer: Composer, parts: Overrides, which: str, key: str | None) -> str:
+    """As YAML. Of a sweep, those of its first trial."""
+    first = [f"{k}={sweep_values(k, text, True)[0]}" for k, text in parts.expressions.items()]
+    tree: Any = {} if which == "hydra" else composer.compose([*parts.fixed, *first]).model_dump()
+    if which != "job":
+        tree["hydra"] = OmegaConf.to_container(
+            composer.conf.compose(parts.for_hydra).hydra, enum_to_str=True
+        )
+    for name in key.split(".") if key else ():
+        if not isinstance(tree, dict) or name not in tree:
+            names = tree if isinstance(tree, dict) else []
+            raise TabfitError(f"There is no setting {key!r}. {suggestion(name, names)}")
+        tree = tree[name]
+    varied = [f"# The sweep varies {key}={text}\n" for key, text in parts.expressions.items()]
+    text = yaml.safe_dump(tree, allow_unicode=True, sort_keys=False)
+    return "".join([*varied, text]).removesuffix("...\n").strip()
+
+
+def _train_once(composer: Composer, overrides: list[str]) -> None:
+    settings = composer.compose(overrides)
 
     from tabfit.workflow.inputs import Inputs, workspace
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from tabfit.errors import TabfitError, suggestion
 from tabfit.metrics import METRICS, Metric
-from tabfit.records import Kind
+from tabfit.records import Kind, kind_names
 from tabfit.settings.schema import Settings
 from tabfit.user_code import import_object
 
@@ -74,9 +74,9 @@ class Objective(Kind):
         return y, self.gradient(y + error, y) / error
 
     @classmethod
-    def of(cls, settings: Settings) -> "Objective":
-        """The kind that `model.loss` names, not yet fitted."""
-        kind, values = cls.named(settings.model.loss), settings.model.model_dump()
+    def of(cls, settings: Settings, loss: str | None = None) -> "Objective":
+        """The kind that `loss` or else `model.loss` names, not yet fitted."""
+        kind, values = cls.named(loss or settings.model.loss), settings.model.model_dump()
         return kind(**{name: values[name] for name in kind.model_fields.keys() - cls.model_fields})
 
     def fit(self, y: np.ndarray, weight: np.ndarray, settings: Settings) -> Self:
@@ -136,7 +136,9 @@ class Objective(Kind):
 def ranking_metric(settings: Settings) -> Metric:
     """The one metric of a run's blend, its baselines, and every ranking that it is in."""
     name, of_loss = settings.metric, Objective.of(settings).metric
-    known = METRICS | {"auto": of_loss, of_loss.name: of_loss}
+    # Any loss's metric can rank a model with another loss, as when a sweep varies it.
+    of_kinds = [Objective.of(settings, loss).metric for loss in kind_names("objectives")]
+    known = {metric.name: metric for metric in of_kinds} | METRICS | {"auto": of_loss}
     if "." in name:
         short = name.rpartition(".")[2]
         return Metric(short, short, import_object(name, "metric"), variant=name)

@@ -1,6 +1,5 @@
 """A run's readable name, and the command that repeats it."""
 
-import json
 import re
 import shlex
 from collections.abc import Mapping
@@ -8,43 +7,55 @@ from pathlib import Path
 from typing import Any
 
 from tabfit.settings.compose import Composer
-from tabfit.settings.schema import Settings
+from tabfit.settings.overrides import Removal, escaped, format_argument, spelt
+from tabfit.settings.schema import Settings, flatten
 
 NAME_CHARACTERS = 120
+# The settings that choose files in conf/.
+CHOICES = ("experiment", "model.name")
 NAMED_KEYS = re.compile(r"seed|(model|features|split)\.(?!name)")
+# A change can move the settings that interpolate it, and those need a further round.
+MOST_ROUNDS = 4
 
 
 def changed_settings(settings: Settings, composer: Composer) -> dict[str, Any]:
     """What it takes, on top of conf/ and the composer's params, to arrive at these settings."""
-    values = settings.flat()
-    choices = {key: values[key] for key in ("experiment", "model.name")}
-    base = composer.resolve(choices).flat()
-    return choices | {key: value for key, value in values.items() if base.get(key) != value}
+    wanted = settings.flat()
+    # An older run lacks the newer shipped settings, without having removed them.
+    known = wanted.keys() | dict(flatten(composer.conf.shipped(settings.model.kind))).keys()
+    changes = {key: wanted[key] for key in CHOICES}
+    for _ in range(MOST_ROUNDS):
+        found = composer.resolve(changes).flat()
+        further: dict[str, Any] = {key: Removal() for key in found if key not in known}
+        for key, value in wanted.items():
+            if key not in found or found[key] != value:
+                further[key] = escaped(value) if key in changes else value
+        if not further:
+            break
+        changes |= further
+    return changes
 
 
 def describe(settings: Settings, composer: Composer) -> tuple[str, str]:
     """The name and the command."""
     changes = changed_settings(settings, composer.without_params())
-    given = (argument(key, own) for key, own in changes.items() if key != "experiment" or own)
-    shown = {key: own for key, own in changes.items() if NAMED_KEYS.match(key)}
+    if not settings.experiment:
+        del changes["experiment"]
+    shown = {key: value for key, value in changes.items() if NAMED_KEYS.match(key)}
     subject = settings.experiment or f"{settings.data.target} in {Path(settings.data.path).name}"
     name = f"{settings.model.name} · {subject} {short_form(shown)}".strip()
-    return name[:NAME_CHARACTERS], shlex.join(["tabfit", "train", *given])
+    arguments = [format_argument(key, value) for key, value in changes.items()]
+    return name[:NAME_CHARACTERS], shlex.join(["tabfit", "train", *arguments])
 
 
 def short_form(values: Mapping[str, Any]) -> str:
+    """Such as `lr=0.01 seed=2`."""
+
     def pair(key: str, value: Any) -> str:
         name = "model" if key == "model.name" else re.sub(r"^(model|features)\.", "", key)
-        return f"{name}={value:.3g}" if isinstance(value, float) else f"{name}={_spelt(value)}"
+        name = name.removesuffix("._target_")
+        if isinstance(value, Removal):
+            return f"~{name}"
+        return f"{name}={value:.3g}" if isinstance(value, float) else f"{name}={spelt(value)}"
 
     return " ".join(pair(key, value) for key, value in values.items())
-
-
-def argument(key: str, value: Any) -> str:
-    return f"{'model' if key == 'model.name' else key}={_spelt(value)}"
-
-
-def _spelt(value: Any) -> str:
-    if isinstance(value, str):
-        return value
-    return json.dumps(value, ensure_ascii=False, separators=(",", ":"))

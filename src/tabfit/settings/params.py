@@ -8,13 +8,18 @@ from ruamel.yaml import YAML, CommentedMap, CommentedSeq, YAMLError
 
 from tabfit.errors import TabfitError
 from tabfit.files import replacing
-from tabfit.settings.schema import flatten
+from tabfit.settings.schema import flatten, key_path
 
 
 def read_params(path: Path) -> dict[str, Any]:
-    """The values that the file sets, by dotted key. `null` sets nothing."""
+    """The values that the file sets, by dotted key. `null` sets no setting, but may an argument."""
     tree = _load(YAML(typ="safe", pure=True), path) if path.is_file() else {}
-    return {key: value for key, value in flatten(tree) if value is not None}
+    return {key: value for key, value in flatten(tree) if value is not None or _is_nested(key)}
+
+
+def _is_nested(key: str) -> bool:
+    """Whether the key is within a setting, as `model.network.width` is."""
+    return key.count(".") > 1
 
 
 def write_params(template: Path, path: Path, values: Mapping[str, Any]) -> None:
@@ -27,10 +32,13 @@ def write_params(template: Path, path: Path, values: Mapping[str, Any]) -> None:
     )
     tree = _load(yaml, template)
     for key, value in values.items():
-        section, _, name = key.rpartition(".")
-        if section and not isinstance(tree.get(section), dict):
-            tree[section] = {}
-        (tree[section] if section else tree)[name] = _inline(value)
+        *parents, name = key_path(key)
+        node = tree
+        for parent in parents:
+            if not isinstance(node.get(parent), dict):
+                node[parent] = {}
+            node = node[parent]
+        node[name] = _inline(value)
     with replacing(path) as draft:
         yaml.dump(tree, draft)
 

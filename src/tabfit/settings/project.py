@@ -2,6 +2,7 @@
 
 import os
 from pathlib import Path
+from stat import S_IRGRP, S_IROTH, S_IXGRP, S_IXOTH
 
 PACKAGE = Path(__file__).parents[1]
 # A wheel carries conf/, dvc.yaml and params.yaml in the package; a checkout, at its root.
@@ -15,17 +16,25 @@ TRAINING = Path("work/training")
 RESULTS = Path("results")
 SETTINGS = RESULTS / "settings.json"
 MODEL = RESULTS / "model"
+# The report, in results/ and in each run, shows some rows.
+ROW_FOLDERS = ("data", "work", "results", "mlartifacts")
 
 
-def project_folder() -> Path:
-    """The nearest folder with a params.yaml, from the working folder upwards."""
-    here = Path.cwd()
+def project_folder(start: Path | None = None) -> Path:
+    """The nearest folder with a params.yaml, from `start` or the working folder upwards."""
+    here = start or Path.cwd()
     return next((folder for folder in (here, *here.parents) if (folder / PARAMS).is_file()), here)
 
 
 def store_folder() -> Path:
     """Where runs are kept. A queued DVC experiment runs in a copy; DVC_ROOT is the original."""
     return Path(os.environ.get("DVC_ROOT") or project_folder()).resolve()
+
+
+def source_folders(project: Path) -> list[Path]:
+    """Where the user's conf/ and modules are. DVC's copy lacks those that git does not track."""
+    original = Path(os.environ.get("DVC_ROOT") or project)
+    return [project] if original.resolve() == project.resolve() else [project, original]
 
 
 def scratch_folder() -> Path:
@@ -43,3 +52,22 @@ def data_file(path: str) -> Path:
 
 def sqlite_uri(database: Path) -> str:
     return "sqlite:///" + database.as_posix().replace("%", "%25").replace("?", "%3F")
+
+
+def keep_private(project: Path, table: Path) -> int:
+    """Make the folders that will hold the table's rows, closed to those who cannot read it.
+
+    DVC and MLflow give the files in them what permissions they please. Returns the folders'.
+    """
+    table, project = table.resolve(), project.resolve()
+    folders = set(table.parents) - {project, *project.parents}  # These protect it too.
+
+    def allows(read: int, enter: int) -> bool:
+        return bool(table.stat().st_mode & read) and all(f.stat().st_mode & enter for f in folders)
+
+    group = allows(S_IRGRP, S_IXGRP) and table.stat().st_gid == project.stat().st_gid
+    others = allows(S_IROTH, S_IXOTH)
+    mode = 0o777 if others else 0o770 if group else 0o700
+    for name in () if others else ROW_FOLDERS:
+        (project / name).mkdir(mode, exist_ok=True)
+    return mode

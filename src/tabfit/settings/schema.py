@@ -157,12 +157,23 @@ BY_COLUMN = ("data.roles", "features.lags")
 
 
 def flatten(tree: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Values by dotted key. A mapping that such keys cannot spell stays one value."""
     for name, value in tree.items():
         key = f"{prefix}{name}"
-        if isinstance(value, Mapping) and key not in BY_COLUMN:
+        if isinstance(value, Mapping) and ("." not in key or _has_plain_keys(key, value)):
             yield from flatten(value, f"{key}.")
         else:
             yield key, value
+
+
+def _has_plain_keys(key: str, mapping: Mapping[Any, Any]) -> bool:
+    are_plain = all(isinstance(name, str) and name.isidentifier() for name in mapping)
+    return bool(mapping) and are_plain and key not in BY_COLUMN
+
+
+def key_path(key: str) -> list[str]:
+    """The parts of a dotted key. A column's name is one part, even with a dot in it."""
+    return key.split(".", 2 if key.startswith(BY_COLUMN) else -1)
 
 
 def validated(kind: type[RecordType], tree: Mapping[str, Any], prefix: str = "") -> RecordType:

@@ -1,15 +1,19 @@
-"""Training stacks on a Dask cluster. Workers get arrays and return models."""
+"""Training stacks on a Dask cluster. Workers get arrays and the user's code, and return models."""
 
 import logging
+import pickle
+import sys
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import CancelledError
+from contextlib import contextmanager
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any, Self
 
 from tabfit.errors import TabfitError
 from tabfit.features.dataset import Dataset
-from tabfit.settings.digests import source_digests
+from tabfit.settings.digests import stage_digests, user_sources
 from tabfit.settings.schema import Settings
 from tabfit.sweeps.workers import train_stack
 
@@ -53,9 +57,9 @@ class DaskWorkers:
                 )
             # Or the scheduler would queue every stack on the one worker that has the arrays.
             self._client.replicate([self._datasets[folder]])
-        code = source_digests()["train"]
+        code = user_sources(trials[0]), stage_digests(trials[0])["train"]
         future = self._client.submit(
-            _train_there, self._datasets[folder], tuple(trials), code, pure=False
+            _train_there, self._datasets[folder], tuple(trials), pickle.dumps(code), pure=False
         )
         self._sizes[future] = len(trials)
         return future
@@ -81,9 +85,29 @@ def _hold(dataset: Dataset) -> Dataset:
     return dataset
 
 
-def _train_there(dataset: Dataset, trials: Sequence[Settings], code: str) -> bytes:
-    if code != source_digests()["train"]:
-        raise TabfitError(
-            "A Dask worker has another version of tabfit. Install the same one there."
-        )
-    return train_stack(dataset, trials)
+def _train_there(dataset: Dataset, trials: Sequence[Settings], code: bytes) -> bytes:
+    sources, expected = pickle.loads(code)  # Dask would search a plain mapping for its own keys.
+    with _importable(sources):
+        if stage_digests(trials[0])["train"] != expected:
+            raise TabfitError(
+                "A Dask worker has another version of tabfit or, in its folder, of your code. "
+                "Install the same one there."
+            )
+        return train_stack(dataset, trials)
+
+
+@contextmanager
+def _importable(sources: Mapping[str, bytes]) -> Iterator[None]:
+    """The user's modules on the path, for one stack: the next may bring edited ones."""
+    with TemporaryDirectory() as folder:
+        for path, source in sources.items():
+            Path(folder, path).parent.mkdir(parents=True, exist_ok=True)
+            Path(folder, path).write_bytes(source)
+        sys.path.insert(0, folder)
+        try:
+            yield
+        finally:
+            sys.path.remove(folder)
+            packages = {Path(path).parts[0].removesuffix(".py") for path in sources}
+            for name in [name for name in sys.modules if name.partition(".")[0] in packages]:
+                del sys.modules[name]

@@ -4,95 +4,114 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from hydra._internal.hydra import Hydra
+from hydra.core.global_hydra import GlobalHydra
+from hydra.core.plugins import Plugins
 from hydra.errors import HydraException
+from hydra.experimental.callback import Callback
+from hydra.types import HydraContext
 from mlflow.entities import Run
+from omegaconf import DictConfig
 
 from tabfit.errors import TabfitError, counted
+from tabfit.objectives import ranking_metric
 from tabfit.predictor.storage import load_predictor
 from tabfit.settings.compose import assigned
-from tabfit.settings.digests import digest, source_digests
-from tabfit.settings.overrides import (
-    hydra_argument,
-    hydra_override,
-    split_argument,
-    sweep_expression,
-)
-from tabfit.sweeps.sweep import Sweep
-from tabfit.sweeps.trial_runs import Result
+from tabfit.settings.conf import hydra_reason
+from tabfit.settings.digests import digest, stage_digests
+from tabfit.settings.overrides import Overrides, hydra_argument, sweep_values
+from tabfit.settings.schema import Settings
+from tabfit.sweeps.sweep import Result, Sweep
 from tabfit.terminal import note, say
 from tabfit.tracking import tags
-from tabfit.tracking.ranking import comparable_groups, ranking_text
+from tabfit.tracking.ranking import ranking_text, rankings
 from tabfit.tracking.registry import downloaded_model, load_outcome
 from tabfit.tracking.runs import RunLog
 from tabfit.workflow import reporting
-from tabfit.workflow.recording import replace_model
+from tabfit.workflow.recording import check_uploads, replace_model
 from tabfit.workflow.trials import add_costly_baselines, needs_refit, refit
 
 SHOWN_TRIALS, SHOWN_FAILURES = 10, 5
+MOST_TRIED = 20
 
 
-def multirun(folder: Path, arguments: Sequence[str]) -> None:
-    for_hydra = [own for own in arguments if own.lstrip("+~").startswith(("hydra.", "hydra/"))]
-    is_search = "hydra/sweeper=optuna" in for_hydra
-    sweep = _plan(folder, [own for own in arguments if own not in for_hydra], is_search)
-    # Only what varies goes through Hydra's sweeper; the sweep itself holds the rest.
-    overrides = [
-        *for_hydra,
-        *(hydra_argument(key, text) for key, text in sweep.expressions.items()),
-    ]
-    parent = _parent_run(sweep, is_search)
+def multirun(folder: Path, arguments: Overrides) -> None:
+    sweep = Sweep(folder, assigned(arguments.fixed), arguments.expressions)
+    config = sweep.composer.conf.compose(arguments.for_hydra)
+    sweep.is_search = config.hydra.runtime.choices["hydra/sweeper"] == "optuna"
+    if sweep.is_search and not sweep.expressions:
+        sweep.expressions = _default_space(sweep)
+    parent = _parent_run(sweep, _tried_on_paper(sweep))
     sweep.run_id = parent.id
     with parent.active(), sweep.resources:
-        try:
-            batches = Hydra("tabfit", sweep.composer.loader).multirun("config", sweep, overrides)
-        except HydraException as error:
-            reason = str(error).partition("Config search path")[0]
-            raise TabfitError(" ".join(reason.split())) from None
+        check_uploads(parent, sweep.base)
+        results = _launch(sweep, config)
         sweep.bar.close()
-        results = [job.return_value for batch in batches for job in batch]
-        groups = comparable_groups(_finished_runs(sweep, results))
-        for ranked in groups:
-            say(ranking_text(ranked, SHOWN_TRIALS), "")
-            _finish_winner(sweep, ranked[0])
-        parent.tag(tags.WINNERS, " ".join(ranked[0].info.run_id for ranked in groups))
+        ranked = rankings(_finished_runs(sweep, results))
+        for ranking in ranked:
+            say(ranking_text(ranking, SHOWN_TRIALS), "")
+            _finish_winner(sweep, ranking.runs[0])
+        parent.tag(tags.WINNERS, " ".join(ranking.runs[0].info.run_id for ranking in ranked))
     say(
         "Next: `tabfit promote` makes the winner the champion; `tabfit adopt` puts its "
         "settings in params.yaml."
     )
 
 
-def _plan(folder: Path, arguments: Sequence[str], is_search: bool) -> Sweep:
-    expressions = {
-        split_argument(own)[0]: text for own in arguments if (text := sweep_expression(own))
+def _default_space(sweep: Sweep) -> dict[str, str]:
+    """The model's file in conf/search/, less what the user has settled."""
+    kind = sweep.base.model.kind
+    space = sweep.composer.conf.search_space(kind)
+    if not space:
+        raise TabfitError(
+            f'There is no conf/search/{kind}.yaml. Name what to search: "model.lr=interval(0,1)".'
+        )
+    if sweep.base.model.loss not in space.get("model.loss", ""):  # They asked for another aim.
+        space.pop("model.loss", None)
+    return {key: text for key, text in space.items() if key not in sweep.fixed}
+
+
+def _tried_on_paper(sweep: Sweep) -> list[Settings]:
+    """Each listed value beside the other keys' first, so that a mistake leaves no run behind."""
+    values = {
+        key: sweep_values(key, text, sweep.is_search) for key, text in sweep.expressions.items()
     }
-    fixed = assigned(own for own in arguments if split_argument(own)[0] not in expressions)
-    sweep = Sweep(folder, fixed, expressions)
-    if is_search and not expressions:
-        space = sweep.composer.search_space(sweep.base.model.kind)
-        sweep.expressions = {key: text for key, text in space.items() if key not in fixed}
-    # One trial is tried on paper, so that a mistyped key leaves no run behind.
-    sweep.trial(
-        [f"{key}={_first_value(key, text, is_search)}" for key, text in sweep.expressions.items()]
-    )
-    return sweep
+    first = {key: texts[0] for key, texts in values.items()}
+    choices = [first | {key: text} for key, texts in values.items() for text in texts[1:MOST_TRIED]]
+    trials = [[f"{key}={text}" for key, text in choice.items()] for choice in (first, *choices)]
+    named = [sweep.trial(overrides).settings for overrides in trials]
+    if len({ranking_metric(settings).key for settings in named}) > 1 and sweep.is_search:
+        raise TabfitError("A search cannot vary its metric or quantile: it ranks by one figure.")
+    return named
 
 
-def _first_value(key: str, text: str, is_search: bool) -> str:
-    override: Any = hydra_override(text)
-    if override.is_discrete_sweep() and (first := next(override.sweep_string_iterator(), None)):
-        return first
-    if not is_search or not override.is_interval_sweep():
-        raise TabfitError(f"{key}={text} lists no values. An interval needs hydra/sweeper=optuna.")
-    return str(override.value().start)
+def _launch(sweep: Sweep, config: DictConfig) -> list[Result]:
+    """Run Hydra's sweeper and launcher on what varies; the sweep itself holds the rest."""
+    overrides = [hydra_argument(key, text) for key, text in sweep.expressions.items()]
+    with sweep.composer.conf.session():
+        no_callbacks: Any = Callback()
+        context = HydraContext(GlobalHydra.instance().config_loader(), no_callbacks)
+        try:
+            sweeper = Plugins.instance().instantiate_sweeper(
+                hydra_context=context, task_function=sweep, config=config
+            )
+            batches = sweeper.sweep(overrides)
+        except HydraException as error:
+            raise TabfitError(hydra_reason(error)) from None
+        except Exception as error:
+            if not type(error).__module__.startswith(("joblib", "submitit")):
+                raise
+            reason = " ".join(str(error).split())[:400]
+            raise TabfitError(f"A worker died; finished trials are kept. {reason}") from None
+    return [job.return_value for batch in batches for job in batch]
 
 
-def _parent_run(sweep: Sweep, is_search: bool) -> RunLog:
-    """The same sweep, run again, continues under the same run."""
-    base, store = sweep.base, sweep.store
+def _parent_run(sweep: Sweep, named: Sequence[Settings]) -> RunLog:
+    """The run that holds the trials. The same sweep, run again, continues under the same one."""
+    base, store, is_search = sweep.base, sweep.store, sweep.is_search
     varies_data = sweep.expressions.keys() & {"data.path", "experiment"}
     data = None if varies_data else sweep.data_digest(base)
-    key = digest(base.model_dump(), sweep.expressions, is_search, data, source_digests()["train"])
+    code = sorted({stage_digests(settings)["train"] for settings in (base, *named)})
+    key = digest(base.model_dump(), sweep.expressions, is_search, data, code)
     experiment_id = store.experiment_id(base.tracking.experiment)
     with store.lock():
         if earlier := store.newest(f"tags.`{tags.SWEEP}` = '{key}'"):
@@ -101,7 +120,7 @@ def _parent_run(sweep: Sweep, is_search: bool) -> RunLog:
             return run
         name = f"{'search' if is_search else 'sweep'} · {', '.join(sweep.expressions)}"
         run = RunLog.start(store, experiment_id, name, {tags.SWEEP: key})
-    run.tag(tags.NOTE, " ".join(f"`{key}={own}`" for key, own in sweep.expressions.items()))
+    run.tag(tags.NOTE, " ".join(f"`{key}={text}`" for key, text in sweep.expressions.items()))
     return run
 
 
@@ -120,7 +139,7 @@ def _finished_runs(sweep: Sweep, results: Sequence[Result]) -> list[Run]:
 
 
 def _finish_winner(sweep: Sweep, winner: Run) -> None:
-    """The report and the refit are costly, so only the winner gets them."""
+    """Add the report and the refit, which are too costly for every trial."""
     run_id, store = winner.info.run_id, sweep.store
     say(f"Winner: {winner.info.run_name}")
     if tags.REPORTED not in winner.data.tags:
@@ -129,11 +148,10 @@ def _finish_winner(sweep: Sweep, winner: Run) -> None:
             scored = load_predictor(folder)
         inputs, _ = sweep.inputs(outcome.settings)
         add_costly_baselines(outcome, inputs)
-        run = RunLog.reopen(store, run_id)
-        if run and needs_refit(inputs.prepared):
+        if needs_refit(inputs.prepared):
             outcome.refitted = True
             outcome.settings.trainer["devices"] = 1  # Several were for the sweep's stacks.
-            replace_model(run, refit(inputs.prepared, outcome.settings))
+            replace_model(store, run_id, refit(inputs.prepared, outcome.settings))
         reporting.add_to_run(outcome, reporting.evaluate(outcome, scored, inputs))
         say(*reporting.summary(outcome, scored, inputs))
     say(f"Predict with it: tabfit predict FILE --model {run_id}")

@@ -1,5 +1,6 @@
 """Optuna's search over Hydra's sweep expressions, asking in batches so that trials stack."""
 
+import math
 import time
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -18,8 +19,7 @@ from optuna.trial import TrialState
 from tabfit.errors import TabfitError
 from tabfit.settings.overrides import hydra_argument, hydra_override, parse_assignment
 from tabfit.settings.project import sqlite_uri, store_folder
-from tabfit.sweeps.sweep import Sweep
-from tabfit.sweeps.trial_runs import Result
+from tabfit.sweeps.sweep import Result, Sweep
 
 # Settings that change which rows are scored, or how: their errors cannot be compared.
 TASK_KEYS = ("data.path", "data.target", "data.weight", "split.", "experiment")
@@ -33,6 +33,7 @@ def search(
     timeout: float | None,
     seed: int,
 ) -> list[Sequence[JobReturn]]:
+    """Run the study up to `n_trials`. Returns the batches, with the earlier trials as the first."""
     started = time.monotonic()
     space = {key: _distribution(key, text) for key, text in sweep.expressions.items()}
     study = _open_study(sweep, space, batch_size, seed)
@@ -46,14 +47,16 @@ def search(
     while count < n_trials and (timeout is None or time.monotonic() - started < timeout):
         asked = [study.ask(space) for _ in range(min(batch_size, n_trials - count))]
         jobs = [
-            [hydra_argument(key, str(own)) for key, own in trial.params.items()] for trial in asked
+            [hydra_argument(key, str(value)) for key, value in trial.params.items()]
+            for trial in asked
         ]
         batches.append(launch(jobs, count))
         for trial, job in zip(asked, batches[-1], strict=True):
             result: Result = job.return_value
             trial.set_user_attr("result", result)
             # A failure counts as the worst score, so that the search keeps away from it.
-            study.tell(trial, float("inf") if result.error is None else result.error)
+            is_scored = result.error is not None and math.isfinite(result.error)
+            study.tell(trial, result.error if is_scored else math.inf)
         count += len(asked)
     return batches
 
@@ -82,17 +85,22 @@ def _open_study(
 def _defaults_within(
     space: dict[str, BaseDistribution], defaults: dict[str, Any]
 ) -> dict[str, Any]:
-    """The first trial is the untuned model, so that the search cannot end below it."""
+    """The untuned values that the space holds. They go first, so a search cannot end worse."""
     chosen: dict[str, Any] = {}
     for key, distribution in space.items():
         value = defaults.get(key)
         if isinstance(distribution, CategoricalDistribution):
             for choice in distribution.choices:
-                if parse_assignment(f"{key}={choice}").value == value:
+                if parse_assignment(f"{key}={choice}")[1] == value:
                     chosen[key] = choice
-        elif isinstance(value, int | float) and distribution._contains(value):
+        elif isinstance(value, int | float) and _holds(distribution, value):
             chosen[key] = value
     return chosen
+
+
+def _holds(distribution: Any, value: float) -> bool:
+    is_on_grid = not distribution.step or (value - distribution.low) % distribution.step == 0
+    return distribution.low <= value <= distribution.high and is_on_grid
 
 
 def _distribution(key: str, text: str) -> BaseDistribution:

@@ -9,6 +9,7 @@ import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ProcessPoolExecutor, wait
 from concurrent.futures.process import BrokenProcessPool
+from multiprocessing.process import BaseProcess
 from pathlib import Path
 from typing import Any, Protocol, Self
 
@@ -24,6 +25,8 @@ from tabfit.workflow.trials import train_trials
 
 
 class Workers(Protocol):
+    """Where stacks train."""
+
     count: int
     memory_mb: float
     on_gpu: bool
@@ -40,16 +43,30 @@ class Workers(Protocol):
 def train_stack(
     dataset: Dataset, trials: Sequence[Settings], advance: Callable[[float], None] | None = None
 ) -> bytes:
-    """Pickled here, since multiprocessing would send each tensor through shared memory."""
+    """The trials' results, pickled: multiprocessing would send tensors through shared memory."""
     try:
         return pickle.dumps(train_trials(dataset, trials, Watchers(advance=advance)))
     except TabfitError as error:
         return pickle.dumps([error] * len(trials))
+    except (
+        SystemExit
+    ):  # Lightning's answer to SIGTERM. Passed on, it would end the sweep in silence.
+        raise TabfitError(_stopped_by(signal.SIGTERM)) from None
     finally:
         dataset.release_memory()
 
 
+def _stopped_by(number: int) -> str:
+    advice = "Rerun the sweep"
+    if number != signal.SIGTERM:
+        advice = "If memory ran out, lower hydra.launcher.workers or .memory_mb, and rerun"
+    cause = f"was stopped by {signal.Signals(number).name}" if number > 0 else "died"
+    return f"A worker {cause}. {advice}; finished trials are kept."
+
+
 class LocalWorkers:
+    """A pool of processes: one for each core, or for each GPU that was asked for."""
+
     def __init__(self, trainer: Mapping[str, Any], workers: int | None, memory_mb: float) -> None:
         gpus = _gpus(trainer)
         self.count = workers or len(gpus) or joblib.cpu_count()
@@ -61,19 +78,30 @@ class LocalWorkers:
         self._pool = ProcessPoolExecutor(
             self.count, context, _set_up, (self._done, started, gpus, threads)
         )
+        self._others = set(multiprocessing.active_children())
+        self._processes: set[BaseProcess] = set()
         # Fork now: a copy of a process that has used threads for arithmetic may hang.
-        self._pool.submit(int).result()
+        self._start(int).result()
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        for process in list(self._pool._processes.values()):
+        for process in self._processes:
             process.kill()
         self._pool.shutdown(cancel_futures=True)
 
     def submit(self, folder: Path, trials: Sequence[Settings]) -> Future[bytes]:
-        return self._pool.submit(_train_here, folder, trials)
+        return self._start(_train_here, folder, trials)
+
+    def _start(self, function: Callable[..., Any], *arguments: Any) -> Future[Any]:
+        try:
+            future = self._pool.submit(function, *arguments)
+        except BrokenProcessPool as error:  # One died while idle; `completed` reports it.
+            future = Future()
+            future.set_exception(error)
+        self._processes |= set(multiprocessing.active_children()) - self._others
+        return future
 
     def completed(
         self, futures: Sequence[Any], progress: Callable[[float], None]
@@ -83,17 +111,22 @@ class LocalWorkers:
             done, pending = wait(pending, timeout=0.2, return_when=FIRST_COMPLETED)
             progress(self._done.value)
             try:
-                yield from ((future, future.result()) for future in done)
+                for future in sorted(done, key=lambda future: future.exception() is not None):
+                    yield future, future.result()
             except BrokenProcessPool:
-                raise TabfitError(
-                    "A worker died, perhaps for lack of memory. Lower hydra.launcher.workers or "
-                    "hydra.launcher.memory_mb and rerun; finished trials are kept."
-                ) from None
+                raise TabfitError(_stopped_by(self._fatal_signal())) from None
         self._done.value = 0
+
+    def _fatal_signal(self) -> int:
+        """What ended the first worker. The pool then ends the others with SIGTERM."""
+        self._pool.shutdown()
+        numbers = {-(process.exitcode or 0) for process in self._processes}
+        return max(numbers - {0, signal.SIGTERM}, default=signal.SIGTERM)
 
 
 def _gpus(trainer: Mapping[str, Any]) -> list[int]:
-    present = torch.cuda.device_count() if trainer["accelerator"] in ("auto", "gpu", "cuda") else 0
+    """The GPUs to use. They are asked for by name: `auto` takes none."""
+    present = torch.cuda.device_count() if trainer["accelerator"] in ("gpu", "cuda") else 0
     wanted = trainer["devices"]
     if isinstance(wanted, list):
         return wanted if present else []
@@ -105,13 +138,19 @@ _worker: dict[str, Any] = {}
 
 def _set_up(done: Any, started: Any, gpus: list[int], threads: int) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
-    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    signal.signal(signal.SIGTERM, _die)
     torch.set_num_threads(threads)
     threadpool_limits(threads)
     with started.get_lock():
         _worker.update(done=done, devices=[gpus[started.value % len(gpus)]] if gpus else 1)
         started.value += 1
     threading.Thread(target=_exit_with_parent, daemon=True).start()
+
+
+def _die(number: int, _: object) -> None:
+    """The default action, as a handler: Lightning keeps a handler, but replaces the default."""
+    signal.signal(number, signal.SIG_DFL)
+    signal.raise_signal(number)
 
 
 def _exit_with_parent() -> None:

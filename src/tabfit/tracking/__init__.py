@@ -1,12 +1,86 @@
 """MLflow: the store, runs, the model format and the registry."""
 
+import logging
 import os
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from urllib.parse import unquote
 
-# Before MLflow is imported. A user's own values stand.
-os.environ.setdefault("MLFLOW_DISABLE_TELEMETRY", "true")
-os.environ.setdefault("MLFLOW_LOGGING_LEVEL", "CRITICAL")
-os.environ.setdefault("MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR", "false")
-os.environ.setdefault("MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT", "true")
-os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "2")
-os.environ.setdefault("MLFLOW_HTTP_REQUEST_BACKOFF_FACTOR", "1")
-os.environ.setdefault("MLFLOW_HTTP_REQUEST_TIMEOUT", "20")
+from tabfit.errors import TabfitError
+from tabfit.terminal import without_passwords
+
+# A user's own values stand.
+DEFAULTS = {
+    "MLFLOW_DISABLE_TELEMETRY": "true",
+    "MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false",
+    "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
+    "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "2",
+    "MLFLOW_HTTP_REQUEST_BACKOFF_FACTOR": "1",
+    "MLFLOW_HTTP_REQUEST_TIMEOUT": "20",
+}
+
+
+@contextmanager
+def mlflow_environment(**further: str) -> Iterator[None]:
+    """tabfit's settings for MLflow, which takes them only from the environment, for one block."""
+    lacking = {name: text for name, text in (DEFAULTS | further).items() if name not in os.environ}
+    changes = lacking | _credentials_apart(os.environ.get("MLFLOW_TRACKING_URI", ""))
+    before = {name: os.environ.get(name) for name in changes}
+    os.environ.update(changes)
+    try:
+        yield
+    finally:
+        for name, text in before.items():
+            if text is None:
+                os.environ.pop(name, None)
+            else:
+                os.environ[name] = text
+
+
+def _credentials_apart(uri: str) -> dict[str, str]:
+    """MLflow copies a server's URI into its errors, so the password is taken out of it."""
+    if not (match := re.fullmatch(r"(https?://)([^:/]*):(.*)@([^@]*)", uri)):
+        return {}
+    scheme, user, password, place = match.groups()
+    return {
+        "MLFLOW_TRACKING_URI": scheme + place,
+        "MLFLOW_TRACKING_USERNAME": unquote(user),
+        "MLFLOW_TRACKING_PASSWORD": unquote(password),
+    }
+
+
+@contextmanager
+def mlflow_as_a_guest() -> Iterator[None]:
+    """For a call from the user's program: MLflow is quiet within the block, and as it was after."""
+    with mlflow_environment():
+        import mlflow  # Importing it sets its logger's level.
+
+        logger = logging.getLogger(mlflow.__name__)
+        level = logger.level
+        logger.setLevel(os.environ.get("MLFLOW_LOGGING_LEVEL", "CRITICAL").upper())
+        try:
+            yield
+        finally:
+            logger.setLevel(level)
+
+
+@contextmanager
+def store_errors() -> Iterator[None]:
+    """Turn any failure into one line: each of MLflow's backends raises errors of its own."""
+    try:
+        yield
+    except TabfitError:
+        raise
+    except Exception as error:
+        raise TabfitError(store_failure(error)) from error
+
+
+def store_failure(error: BaseException) -> str:
+    """In the backend's words, such as "disk is full", rather than its wrappers'."""
+    while isinstance(error.__cause__, Exception) and "sql" in type(error.__cause__).__module__:
+        error = error.__cause__
+    if isinstance(error, ModuleNotFoundError):
+        return f"The run store needs the package {error.name}, which is not installed."
+    reason = str(error).strip().partition("\n")[0][:400].rstrip(". ") or type(error).__name__
+    return f"The run store failed: {without_passwords(reason)}."

@@ -1,6 +1,7 @@
 """MLflow's entry to a tabfit model. A copy of this file travels in each model's `code` folder."""
 
 import sys
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -21,9 +22,9 @@ class Model:
 
 
 def _load_pyfunc(path: str) -> Model:
-    # Last on the path, so that an installed tabfit is used where there is one.
-    if (carried := str(Path(path, "code", "tabfit.zip").resolve())) not in sys.path:
-        sys.path.append(carried)
+    # An installed tabfit is used where there is one. A mere folder of that name has no origin.
+    if not getattr(find_spec("tabfit"), "origin", None):
+        sys.path.append(str(Path(path, "code", "tabfit.zip").resolve()))
     from tabfit.predictor.storage import load_predictor
 
     return Model(load_predictor(Path(path)))

@@ -6,9 +6,9 @@ from typing import Any
 
 from pytorch_lightning.loggers import Logger
 
+from tabfit.errors import TabfitError
 from tabfit.terminal import note
 from tabfit.tracking.runs import RunLog
-from tabfit.tracking.store import FAILURES
 
 FLUSH_SECONDS = 3.0
 
@@ -39,9 +39,10 @@ class LiveCurves(Logger):
         if time.monotonic() < self._due:
             return
         try:
-            self._run.store.check_server()
-            self._run.log_curves(self._curves, FLUSH_SECONDS)
+            with self._run.store.writing():
+                self._run.log_curves(self._curves, FLUSH_SECONDS)
             self._curves, self._due = {}, time.monotonic() + FLUSH_SECONDS
-        except FAILURES:
-            note("The run store does not answer. Training goes on, and its result will be kept.")
+        except TabfitError as error:
+            place = "a folder" if self._run.store.is_local else "the project's own store"
+            note(f"{error} Training goes on; if this lasts, its model is saved in {place}.")
             self._due = float("inf")

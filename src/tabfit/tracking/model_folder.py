@@ -17,23 +17,14 @@ from mlflow.types.schema import AnyType, ColSpec, Schema
 from tabfit.predictor.predictor import Predictor
 from tabfit.predictor.storage import save_predictor
 from tabfit.reading.schema import Column
-from tabfit.settings.digests import source_files
-from tabfit.settings.project import PACKAGE
+from tabfit.settings.digests import package_sources
 
 LOADER = "tabfit_model"
-CARRIED = [
-    *(
-        "__init__.py",
-        "errors.py",
-        "files.py",
-        "processes.py",
-        "prepared.py",
-        "records.py",
-        "sampling.py",
-    ),
-    *("metrics.py", "user_code.py", "objectives", "reading", "splitters"),
-    *("settings", "table", "features", "networks", "predictor"),
-]
+# The rest of the package travels with each model.
+NOT_CARRIED = (
+    *("cli/", "evaluation/", "sweeps/", "tracking/", "training/", "workflow/"),
+    *("__main__.py", "estimator.py", "stages.py"),
+)
 REQUIREMENTS = [
     *("charset-normalizer", "holidays", "mlflow", "numpy", "pandas", "pyarrow", "pydantic"),
     *("safetensors", "torch"),
@@ -132,7 +123,7 @@ def _environment_files() -> dict[str, str]:
 def _carried_source() -> bytes:
     content = io.BytesIO()
     with zipfile.ZipFile(content, "w") as archive:
-        for file in (file for part in CARRIED for file in source_files(PACKAGE / part)):
-            entry = zipfile.ZipInfo(file.relative_to(PACKAGE.parent).as_posix())
-            archive.writestr(entry, file.read_bytes(), zipfile.ZIP_DEFLATED)
+        for path, source in package_sources().items():
+            if not path.startswith(NOT_CARRIED):
+                archive.writestr(zipfile.ZipInfo(f"tabfit/{path}"), source, zipfile.ZIP_DEFLATED)
     return content.getvalue()

@@ -9,6 +9,7 @@ from tabfit.files import finished
 from tabfit.predictor.predictor import Predictor
 from tabfit.predictor.storage import load_predictor
 from tabfit.settings.project import MODEL, project_folder
+from tabfit.tracking import mlflow_as_a_guest
 
 
 def load(reference: str | PathLike[str] | None = None) -> Predictor:
@@ -25,9 +26,10 @@ def load(reference: str | PathLike[str] | None = None) -> Predictor:
             f"There is no model at {reference or MODEL}. {hint} name a model folder, a run id, "
             "a models:/ URI, latest or champion."
         )
-    # Only now, as MLflow takes a second to import.
-    from tabfit.tracking.registry import downloaded_model
-    from tabfit.tracking.store import Store
+    with mlflow_as_a_guest():
+        # Only now, as MLflow takes a second to import.
+        from tabfit.tracking.registry import downloaded_model
+        from tabfit.tracking.store import Store
 
-    with downloaded_model(Store(create=False), str(reference)) as downloaded:
-        return load_predictor(downloaded)
+        with downloaded_model(Store(create=False), str(reference)) as downloaded:
+            return load_predictor(downloaded)

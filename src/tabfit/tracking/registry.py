@@ -13,10 +13,11 @@ from mlflow.store.artifact.artifact_repository_registry import get_artifact_repo
 
 from tabfit.errors import TabfitError
 from tabfit.evaluation.outcome import Outcome
+from tabfit.objectives import Objective
 from tabfit.settings.project import project_folder
 from tabfit.table.summary import cell_text
-from tabfit.tracking import tags
-from tabfit.tracking.ranking import ranking_error
+from tabfit.tracking import store_errors, tags
+from tabfit.tracking.ranking import error_name, metric_key, run_error
 from tabfit.tracking.store import FINISHED, Store, unless_absent
 
 CHAMPION = "champion"
@@ -33,7 +34,7 @@ def find_run(store: Store, reference: str) -> Run:
     elif len(reference) == 32:
         run = store.run(reference)
     else:
-        matches = [own for own in store.runs() if own.info.run_id.startswith(reference)]
+        matches = [run for run in store.runs() if run.info.run_id.startswith(reference)]
         run = matches[0] if len(matches) == 1 else None
     if run and tags.SWEEP in run.data.tags:
         run = _winner(store, run)
@@ -53,10 +54,13 @@ def _winner(store: Store, sweep: Run) -> Run | None:
             f"{sweep.info.run_name!r} has not finished, so it has no winner. Run it again, "
             "or name a run; `tabfit compare` lists them."
         )
-    winners = sweep.data.tags[tags.WINNERS]
-    if " " in winners:
-        raise TabfitError(f"That sweep has a winner for each table or split. Name one: {winners}")
-    return store.run(winners)
+    winners = sweep.data.tags[tags.WINNERS].split()
+    if len(winners) > 1:
+        raise TabfitError(
+            "That sweep has a winner for each table, split or metric. "
+            f"Name one: {' '.join(winners)}"
+        )
+    return store.run(winners[0])
 
 
 def chosen_run(store: Store, reference: str | None) -> Run:
@@ -70,14 +74,15 @@ def chosen_run(store: Store, reference: str | None) -> Run:
 
 @contextmanager
 def downloaded_model(store: Store, reference: str, as_scored: bool = False) -> Iterator[Path]:
-    """`as_scored` takes a trial's first model, not the one refitted with the test rows."""
+    """A temporary copy of a model. `as_scored` takes a trial's first, not the refitted one."""
     with TemporaryDirectory() as folder:
-        try:
-            location = _model_location(store, reference, as_scored)
-            repository = get_artifact_repository(location, store.uri, store.uri)
-            downloaded = repository.download_artifacts("", folder)
-        except MlflowException as error:
-            raise TabfitError(f"Cannot load {reference}: {error.message}") from None
+        with store_errors():
+            try:
+                location = _model_location(store, reference, as_scored)
+                repository = get_artifact_repository(location, store.uri, store.uri)
+                downloaded = repository.download_artifacts("", folder)
+            except MlflowException as error:
+                raise TabfitError(f"Cannot load {reference}: {error.message}") from None
         if not Path(downloaded, "MLmodel").exists():
             raise TabfitError(
                 f"The model of {reference} is gone from {location}. Restore it, or delete its run "
@@ -94,7 +99,7 @@ def _model_location(store: Store, reference: str, as_scored: bool) -> str:
             version = client.get_model_version_by_alias(name, version).version
         elif version == "latest":
             versions = client.get_registered_model(name).latest_versions
-            version = max((own.version for own in versions), key=int)
+            version = max((entry.version for entry in versions), key=int)
         return client.get_model_version_download_uri(name, str(version))
     model_id = reference.removeprefix("models:/")
     if model_id == reference:
@@ -105,7 +110,8 @@ def _model_location(store: Store, reference: str, as_scored: bool) -> str:
 
 def load_outcome(store: Store, run: Run) -> Outcome:
     with TemporaryDirectory() as folder:
-        path = store.client.download_artifacts(run.info.run_id, OUTCOME, folder)
+        with store_errors():
+            path = store.client.download_artifacts(run.info.run_id, OUTCOME, folder)
         return Outcome.model_validate_json(Path(path).read_bytes())
 
 
@@ -124,19 +130,34 @@ def champion_run(store: Store, name: str) -> Run | None:
     return None
 
 
-def check_promotion(store: Store, run: Run) -> None:
-    """By validation error. Test error never selects."""
-    part, error = ranking_error(run.data.metrics)
-    rivals = {"the mean": run.data.metrics[f"baseline_mean_{part}_rmse"]}
-    champion = champion_run(store, registered_name(store, run))
-    if champion and champion.data.tags.get(tags.TASK) == run.data.tags[tags.TASK]:
-        rivals[f"the champion, {champion.info.run_name}"] = ranking_error(champion.data.metrics)[1]
+def check_promotion(store: Store, run: Run) -> list[str]:
+    """Refuse a run that loses, by its own metric, to the best constant or to the champion.
+
+    Returns notes on what could not be compared.
+    """
+    key, notes = metric_key(run), []
+    figure, error = error_name(run.data.metrics, key), run_error(run, key)
+    if error is None:
+        raise TabfitError(
+            f"Not promoted: {run.info.run_name} has no {figure}. --force promotes it."
+        )
+    constant = Objective.named(run.data.params["model.loss"]).constant_name
+    rivals = {constant: run.data.metrics.get(f"baseline_mean_{figure}")}
+    if champion := champion_run(store, registered_name(store, run)):
+        label = f"the champion, {champion.info.run_name}"
+        if champion.data.tags.get(tags.TASK) != run.data.tags[tags.TASK]:
+            notes.append(f"Not compared with {label}, which was scored on other rows.")
+        elif (rival := run_error(champion, key)) is None:
+            notes.append(f"Not compared with {label}, which has no score by {key}.")
+        else:
+            rivals[label] = rival
     for label, rival in rivals.items():
-        if error > rival:
+        if rival is not None and error > rival:
             raise TabfitError(
-                f"Not promoted: {run.info.run_name} has {part}_rmse {cell_text(error)}, and loses "
+                f"Not promoted: {run.info.run_name} has {figure} {cell_text(error)}, and loses "
                 f"to {label} ({cell_text(rival)}). --force promotes it all the same."
             )
+    return notes
 
 
 def promote(store: Store, run: Run) -> str:

@@ -15,15 +15,19 @@ from tempfile import TemporaryDirectory
 from mlflow.entities import Dataset, DatasetInput, LoggedModelOutput, Metric, Param
 
 import tabfit
+from tabfit.errors import TabfitError
 from tabfit.processes import own_identity
+from tabfit.terminal import without_passwords
 from tabfit.tracking import tags
-from tabfit.tracking.store import FAILURES, FINISHED, Store
+from tabfit.tracking.store import FINISHED, Store
 
 FINISHED_WITH_MODEL = (FINISHED, f"tags.`{tags.MODEL}` != ''")
 PARAM_CHARACTERS = 6000
 
 
 class RunLog:
+    """Writes to one run. No text reaches it with a password."""
+
     def __init__(self, store: Store, run_id: str, experiment_id: str, name: str) -> None:
         self.store, self.client = store, store.client
         self.id, self.experiment_id, self.name = run_id, experiment_id, name
@@ -35,12 +39,14 @@ class RunLog:
         cls, store: Store, experiment_id: str, name: str, tagged: Mapping[str, str]
     ) -> "RunLog":
         everything = _origin_tags() | {tags.PROCESS: own_identity(), **tagged}
+        everything = {key: without_passwords(text) for key, text in everything.items()}
+        name = without_passwords(name)
         run = store.client.create_run(experiment_id, tags=everything, run_name=name)
         return cls(store, run.info.run_id, experiment_id, name)
 
     @classmethod
     def reopen(cls, store: Store, run_id: str, running: bool = False) -> "RunLog | None":
-        """None if the run is gone."""
+        """The log of an earlier run, or None if that is gone."""
         if (run := store.run(run_id)) is None:
             return None
         log = cls(store, run_id, run.info.experiment_id, run.info.run_name or "")
@@ -52,18 +58,24 @@ class RunLog:
         return log
 
     @contextmanager
-    def active(self) -> Iterator["RunLog"]:
-        """End the run with the status that the block earns."""
+    def active(self, status: str = "FINISHED") -> Iterator[None]:
+        """End the run with this status, unless the block is cut short."""
+        with self.ended_by_errors():
+            yield
+        self.client.set_terminated(self.id, status)
+
+    @contextmanager
+    def ended_by_errors(self) -> Iterator[None]:
+        """Mark the run FAILED or KILLED if the block is cut short."""
         try:
-            yield self
+            yield
         except BaseException as error:
-            with suppress(*FAILURES, OSError):
-                self.store.check_server()
-                self.tag(tags.ERROR, str(error)[:1000] or type(error).__name__)
-                status = "FAILED" if isinstance(error, Exception) else "KILLED"
-                self.client.set_terminated(self.id, status)
+            with suppress(TabfitError), self.store.writing():  # The store may be the cause.
+                is_failure = isinstance(error, Exception)
+                reason = str(error) if is_failure else ""
+                self.tag(tags.ERROR, without_passwords(reason)[:1000] or type(error).__name__)
+                self.client.set_terminated(self.id, "FAILED" if is_failure else "KILLED")
             raise
-        self.client.set_terminated(self.id)
 
     def log(
         self,
@@ -79,10 +91,10 @@ class RunLog:
         )
 
     def tag(self, key: str, value: str) -> None:
-        self.client.set_tag(self.id, key, value)
+        self.client.set_tag(self.id, key, without_passwords(value))
 
     def log_curves(self, curves: Mapping[str, list[tuple[int, float]]], seconds: float) -> None:
-        """The points that are new, spread over the last `seconds`, as the UI plots against time."""
+        """Log the new points, spread over the last `seconds`, as the UI plots against time."""
         steps = sorted({step for curve in curves.values() for step, _ in curve} - self._logged)
         now, span = time.time(), min(seconds, time.time() - self._curves_logged_at)
         times = {
@@ -110,8 +122,11 @@ class RunLog:
                 Path(folder, name).write_bytes(content)
             self.client.log_artifacts(self.id, folder)
 
+    def log_texts(self, texts: Mapping[str, str]) -> None:
+        self.log_files({name: without_passwords(text).encode() for name, text in texts.items()})
+
     def log_model(self, folder: Path) -> str:
-        """As the run's model, in place of any that it had. Returns its id."""
+        """Upload the folder as the run's model, in place of any that it had. Returns its id."""
         model = self.client.create_logged_model(
             self.experiment_id, "model", self.id, model_type="regression"
         )
@@ -124,7 +139,7 @@ class RunLog:
 
 def _param_text(value: object) -> str:
     text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-    return text[:PARAM_CHARACTERS]
+    return without_passwords(text)[:PARAM_CHARACTERS]
 
 
 @cache

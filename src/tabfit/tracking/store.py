@@ -1,8 +1,10 @@
 """The project's MLflow store, or the one that MLFLOW_TRACKING_URI names."""
 
 import os
+import sqlite3
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager, nullcontext
+from pathlib import Path
 from urllib.parse import urlsplit
 
 from filelock import FileLock
@@ -13,23 +15,21 @@ from mlflow.utils.credentials import get_default_host_creds
 from mlflow.utils.rest_utils import http_request
 
 from tabfit.errors import TabfitError
-from tabfit.processes import has_ended
+from tabfit.files import replacing
+from tabfit.processes import has_ended, signals_deferred
 from tabfit.settings.project import scratch_folder, sqlite_uri, store_folder
-from tabfit.tracking import tags
-from tabfit.tracking.database import ARTIFACTS, DATABASE, create_database, follow_move
+from tabfit.tracking import store_errors, tags
 
 FINISHED = "attributes.status = 'FINISHED'"
-
-
-class ServerDown(TabfitError):
-    pass
-
-
-FAILURES = (MlflowException, ServerDown)
-RECORDED_LOCALLY = (
-    "The MLflow server failed, so what was trained is recorded in the project's own store. "
-    "Unset MLFLOW_TRACKING_URI to use it."
-)
+DATABASE, ARTIFACTS = "mlflow.db", "mlartifacts"
+# MLflow records absolute paths in these tables and columns.
+LOCATIONS = [
+    ("experiments", "artifact_location"),
+    ("runs", "artifact_uri"),
+    ("logged_models", "artifact_location"),
+    ("model_versions", "storage_location"),
+    ("model_versions", "source"),
+]
 
 
 @contextmanager
@@ -43,25 +43,39 @@ def unless_absent() -> Iterator[None]:
 
 
 class Store:
+    """An MLflow client with tabfit's queries. The project's store is SQLite beside a folder."""
+
     def __init__(self, create: bool = True, local: bool = False) -> None:
         """`local` takes the project's store even if MLFLOW_TRACKING_URI is set."""
         self.folder = store_folder()
         database = self.folder / DATABASE
-        own = sqlite_uri(database)
-        self.uri = own if local else os.environ.get("MLFLOW_TRACKING_URI") or own
-        self.is_own = self.uri == own
-        if self.is_own and not create and not database.exists():
+        local_uri = sqlite_uri(database)
+        self.uri = local_uri if local else os.environ.get("MLFLOW_TRACKING_URI") or local_uri
+        self.is_local = self.uri == local_uri
+        if self.is_local and not create and not database.exists():
             raise TabfitError(f"There are no runs in {self.folder} yet. Start with `tabfit train`.")
-        if not self.is_own:
-            self.check_server()
-            self.client = MlflowClient(self.uri, self.uri)
-        else:
-            with self.lock():
-                if not database.exists():
-                    create_database(database)
-                follow_move(database)
+        with store_errors():
+            if self.is_local:
+                with self.lock():
+                    if not database.exists():
+                        _create_database(database)
+                    _follow_move(database)
+                    self.client = MlflowClient(self.uri, self.uri)
+            else:
+                self.check_server()
                 self.client = MlflowClient(self.uri, self.uri)
-        self._close_abandoned_runs()
+            self._close_abandoned_runs()
+
+    @contextmanager
+    def writing(self) -> Iterator[None]:
+        """A block of writes, whose failure is a TabfitError.
+
+        An interruption inside SQLAlchemy breaks its session, or is swallowed by one of its
+        callbacks, so it waits. That of a server's client does not: the server may hang.
+        """
+        with store_errors(), signals_deferred() if self.is_local else nullcontext():
+            self.check_server()
+            yield
 
     def lock(self) -> FileLock:
         return FileLock(scratch_folder() / "store.lock", is_singleton=True)
@@ -70,7 +84,7 @@ class Store:
         with self.lock():
             experiment = self.client.get_experiment_by_name(name)
             if experiment is None:
-                location = (self.folder / ARTIFACTS).as_uri() if self.is_own else None
+                location = (self.folder / ARTIFACTS).as_uri() if self.is_local else None
                 return self.client.create_experiment(
                     name, location, {"mlflow.experimentKind": "custom_model_development"}
                 )
@@ -83,7 +97,7 @@ class Store:
 
     def runs(self, *conditions: str, page: int = 1000) -> Iterator[Run]:
         """tabfit's runs in all experiments, the newest first."""
-        experiments = [own.experiment_id for own in self.client.search_experiments()]
+        experiments = [found.experiment_id for found in self.client.search_experiments()]
         query, token = " and ".join([f"tags.`{tags.VERSION}` != ''", *conditions]), None
         while experiments:
             found = self.client.search_runs(
@@ -103,7 +117,7 @@ class Store:
         return None
 
     def check_server(self) -> None:
-        """Within seconds, where MLflow itself would wait and retry for minutes."""
+        """Fail within seconds if the server is down, where MLflow would retry for minutes."""
         if (address := urlsplit(self.uri)).scheme not in ("http", "https"):
             return
         credentials = get_default_host_creds(self.uri)
@@ -112,13 +126,46 @@ class Store:
                 credentials, "/health", "GET", max_retries=0, timeout=4, raise_on_status=False
             )
         except MlflowException:
-            raise ServerDown(
+            raise TabfitError(
                 f"The MLflow server at {address.netloc.rpartition('@')[2]} does not answer. Start "
                 "it, or unset MLFLOW_TRACKING_URI to use the project's own store."
             ) from None
 
     def _close_abandoned_runs(self) -> None:
-        """A process that was killed outright could not say so itself."""
+        """Mark the runs of processes that were killed outright, and could not say so."""
         for run in list(self.runs("attributes.status = 'RUNNING'")):
             if has_ended(run.data.tags.get(tags.PROCESS, "")):
                 self.client.set_terminated(run.info.run_id, "KILLED")
+
+
+def _create_database(database: Path) -> None:
+    """Create it aside, since a store whose creation was cut short never opens again."""
+    from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
+
+    with replacing(database) as draft:
+        SqlAlchemyStore(sqlite_uri(draft), (database.parent / ARTIFACTS).as_uri()).engine.dispose()
+
+
+def _follow_move(database: Path) -> None:
+    """Point a moved or copied project's runs at its own artifacts."""
+    here = (database.parent / ARTIFACTS).as_uri()
+    with closing(sqlite3.connect(database, timeout=30)) as connection, connection:
+        for (old,) in _artifact_locations(connection, database):
+            if old != here and old.startswith("file:") and old.endswith(f"/{ARTIFACTS}"):
+                for table, column in LOCATIONS:
+                    connection.execute(
+                        f"UPDATE {table} SET {column} = :new || substr({column}, length(:old) + 1) "
+                        f"WHERE substr({column}, 1, length(:old)) = :old",
+                        {"old": old, "new": here},
+                    )
+
+
+def _artifact_locations(connection: sqlite3.Connection, database: Path) -> list[tuple[str]]:
+    try:
+        return connection.execute("SELECT DISTINCT artifact_location FROM experiments").fetchall()
+    except sqlite3.DatabaseError as error:
+        if error.sqlite_errorname not in ("SQLITE_CORRUPT", "SQLITE_NOTADB", "SQLITE_ERROR"):
+            raise
+        raise TabfitError(
+            f"{database} is damaged ({error}). Restore it, or move it aside to start a new store."
+        ) from None

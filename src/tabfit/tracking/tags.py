@@ -8,6 +8,8 @@ SPLIT = "tabfit.split"
 DATA_DIGEST = "tabfit.data_digest"
 # Equal for runs that were scored on the same rows of the same data.
 TASK = "tabfit.task"
+# The key of the metric that ranks the run. Runs of 0.1.0 have none, and count as rmse.
+METRIC = "tabfit.metric"
 # Equal for runs with the same settings, data and code.
 FINGERPRINT = "tabfit.fingerprint"
 MODEL = "tabfit.model_id"

@@ -13,13 +13,15 @@ from tabfit.features.dataset import Dataset, featurize
 from tabfit.prepared import Prepared, prepare
 from tabfit.processes import has_ended, own_identity
 from tabfit.reading.formats import open_file
-from tabfit.settings.digests import digest, file_digest, source_digests
+from tabfit.settings.digests import digest, file_digest, stage_digests
 from tabfit.settings.project import data_file, scratch_folder
 from tabfit.settings.schema import Settings
 
 
 @dataclass
 class Inputs:
+    """A table with its split, and the arrays made from it."""
+
     prepared: Prepared
     dataset: Dataset
     data_digest: str
@@ -37,7 +39,7 @@ class Inputs:
 
     @cached_property
     def task(self) -> str:
-        """Equal for two runs if they score the same targets in the same folds."""
+        """A digest that is equal for two runs if they score the same targets in the same folds."""
         data = self.dataset
         arrays = (data.fold, data.y, data.weight)
         hashes = [hashlib.sha256(array.data).hexdigest() for array in arrays]
@@ -47,8 +49,8 @@ class Inputs:
 
 
 def fingerprint(settings: Settings, data_digest: str) -> str:
-    """Equal for two trainings with the same settings, data and code."""
-    return digest(settings.model_dump(), data_digest, source_digests()["train"])
+    """A digest that is equal for two trainings with the same settings, data and code."""
+    return digest(settings.model_dump(), data_digest, stage_digests(settings)["train"])
 
 
 @contextmanager

@@ -1,43 +1,140 @@
-"""What goes into a training's MLflow run."""
+"""Recording a training as an MLflow run, so that no failure of the store loses its model."""
 
 import json
+import shutil
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from uuid import uuid4
 
 import yaml
 
+from tabfit.errors import TabfitError
 from tabfit.evaluation.outcome import Outcome
 from tabfit.files import replacing
+from tabfit.objectives import ranking_metric
 from tabfit.predictor.predictor import Predictor
+from tabfit.predictor.storage import save_predictor
+from tabfit.settings.project import scratch_folder
 from tabfit.settings.schema import Settings
+from tabfit.terminal import without_passwords
 from tabfit.tracking import tags
 from tabfit.tracking.model_folder import write_model
 from tabfit.tracking.registry import OUTCOME
 from tabfit.tracking.runs import RunLog
 from tabfit.tracking.store import Store
-from tabfit.workflow.inputs import Inputs, fingerprint
+from tabfit.workflow.inputs import Inputs
 from tabfit.workflow.trials import needs_refit
 
 
-def start_run(
-    store: Store, settings: Settings, inputs: Inputs, name: str, parent_id: str | None = None
-) -> RunLog:
-    own = {
-        tags.FINGERPRINT: fingerprint(settings, inputs.data_digest),
+@dataclass(frozen=True)
+class Job:
+    """What is known of a training before it starts."""
+
+    settings: Settings
+    inputs: Inputs
+    fingerprint: str
+    name: str
+    command: str
+    parent_id: str | None = None
+
+
+def start_run(store: Store, job: Job) -> RunLog:
+    settings, inputs = job.settings, job.inputs
+    tagged = {
+        tags.FINGERPRINT: job.fingerprint,
         tags.TASK: inputs.task,
+        tags.METRIC: ranking_metric(settings).key,
         tags.DATA_DIGEST: inputs.data_digest,
         tags.SPLIT: inputs.prepared.split.description,
     }
     if warnings := inputs.dataset.metadata.warnings:
-        own[tags.WARNING] = own[tags.NOTE] = " ".join(warnings)
+        tagged[tags.WARNING] = tagged[tags.NOTE] = " ".join(warnings)
     if needs_refit(inputs.prepared):
-        own[tags.REFITTED] = "false"
-    if parent_id:
-        own[tags.PARENT] = parent_id
-    run = RunLog.start(store, store.experiment_id(settings.tracking.experiment), name, own)
+        tagged[tags.REFITTED] = "false"
+    if job.parent_id:
+        tagged[tags.PARENT] = job.parent_id
+    run = RunLog.start(store, store.experiment_id(settings.tracking.experiment), job.name, tagged)
     run.log(params=settings.flat())
     run.log_data(settings.data.path, inputs.data_digest)
     return run
+
+
+def check_uploads(run: RunLog, settings: Settings) -> None:
+    """Upload the settings, and so find out before training whether the store takes files."""
+    try:
+        with run.store.writing():
+            run.log_texts({"config.yaml": settings_yaml(settings)})
+    except TabfitError as error:
+        raise TabfitError(f"{error} Nothing was trained, as no model could be uploaded.") from None
+
+
+def settings_yaml(settings: Settings) -> str:
+    return yaml.safe_dump(settings.model_dump(), allow_unicode=True, sort_keys=False)
+
+
+class Recorder:
+    """Records finished trainings. Once a server has failed, it uses the project's own store."""
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self.fallback_note: str | None = None
+
+    def record(
+        self,
+        job: Job,
+        outcome: Outcome,
+        predictor: Predictor,
+        run: RunLog | None = None,
+        folder: Path | None = None,
+    ) -> None:
+        """In `run` or in a new one, whose id goes into `outcome`. `folder` gets the model too."""
+        outcome.command = without_passwords(job.command)
+        with _saved_meanwhile(predictor):
+            self._in_run(job, run, lambda run: _log_training(run, outcome, predictor, folder))
+
+    def record_failure(self, job: Job, error: TabfitError) -> None:
+        self._in_run(job, None, lambda run: run.tag(tags.ERROR, str(error)), "FAILED")
+
+    def _in_run(
+        self, job: Job, run: RunLog | None, log: Callable[[RunLog], None], status: str = "FINISHED"
+    ) -> None:
+        try:
+            with self._store.writing():
+                run = run or start_run(self._store, job)
+                with run.active(status):
+                    log(run)
+        except TabfitError as error:
+            if self._store.is_local:
+                raise
+            self._store = Store(local=True)
+            self.fallback_note = (
+                f"{error} What was trained is recorded in the project's own store; unset "
+                "MLFLOW_TRACKING_URI to use it."
+            )
+            self._in_run(job, None, log, status)
+
+
+def replace_model(store: Store, run_id: str, refitted: Predictor) -> None:
+    with _saved_meanwhile(refitted), store.writing():
+        if run := RunLog.reopen(store, run_id):
+            _log_model(run, refitted)
+            run.tag(tags.REFITTED, "true")
+
+
+@contextmanager
+def _saved_meanwhile(predictor: Predictor) -> Iterator[None]:
+    """Keep the model on this disk until the block, which uploads it, has succeeded."""
+    folder = scratch_folder() / "unrecorded" / uuid4().hex[:12]
+    with replacing(folder) as draft:
+        save_predictor(predictor, draft)
+    try:
+        yield
+    except TabfitError as error:
+        raise TabfitError(f"{error} The model is kept, and --model takes it: {folder}") from None
+    shutil.rmtree(folder)
 
 
 def _log_model(run: RunLog, predictor: Predictor, folder: Path | None = None) -> str:
@@ -49,25 +146,18 @@ def _log_model(run: RunLog, predictor: Predictor, folder: Path | None = None) ->
         return run.log_model(folder)
 
 
-def replace_model(run: RunLog, refitted: Predictor) -> None:
-    _log_model(run, refitted)
-    run.tag(tags.REFITTED, "true")
-
-
-def record(run: RunLog, outcome: Outcome, predictor: Predictor, folder: Path | None = None) -> None:
-    """Log the outcome and the model. The model is saved to `folder` first, if one is given."""
+def _log_training(run: RunLog, outcome: Outcome, predictor: Predictor, folder: Path | None) -> None:
     outcome.run_id, outcome.run_name = run.id, run.name
     model_id = _log_model(run, predictor, folder)
-    settings = yaml.safe_dump(outcome.settings.model_dump(), allow_unicode=True, sort_keys=False)
     texts = {
-        "config.yaml": settings,
+        "config.yaml": settings_yaml(outcome.settings),
         OUTCOME: outcome.model_dump_json(),
         "network.txt": predictor.network.summary(),
     }
     if coefficients := predictor.coefficients():
         named = {"intercept": coefficients[1], "slopes": coefficients[0]}
         texts["coefficients.json"] = json.dumps(named, indent=1, ensure_ascii=False)
-    run.log_files({name: text.encode() for name, text in texts.items()})
+    run.log_texts(texts)
     run.log_curves(outcome.curves, outcome.metrics["train_seconds"])
     run.log(outcome.metrics)
     if outcome.refitted:

@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+from contextlib import suppress
 from pathlib import Path
 
 from tabfit.errors import TabfitError
@@ -12,7 +13,7 @@ from tabfit.evaluation.verdict import summary_lines
 from tabfit.files import replacing
 from tabfit.predictor.predictor import Predictor
 from tabfit.terminal import note
-from tabfit.tracking import tags
+from tabfit.tracking import store_errors, tags
 from tabfit.workflow.inputs import Inputs
 
 SHOWN_COEFFICIENTS = 4
@@ -22,7 +23,7 @@ def evaluate(outcome: Outcome, scored: Predictor, inputs: Inputs) -> dict[str, b
     """The result files, by name."""
     report = Report(outcome, scored, inputs.prepared, inputs.dataset)
     # Timings would make every rerun look like a change.
-    metrics = {name: own for name, own in outcome.metrics.items() if name != "train_seconds"}
+    metrics = {name: value for name, value in outcome.metrics.items() if name != "train_seconds"}
     return {
         "metrics.json": json.dumps(metrics, indent=1).encode(),
         "curves.csv": _curves_csv(outcome).encode(),
@@ -38,23 +39,20 @@ def write_results(files: dict[str, bytes], folder: Path) -> None:
 
 
 def add_to_run(outcome: Outcome, files: dict[str, bytes]) -> None:
-    """The results stand without the run, which may have been deleted since."""
-    from mlflow.exceptions import MlflowException
-
+    """Upload the report. The results stand without the run, which may have been deleted since."""
     from tabfit.tracking.runs import RunLog
     from tabfit.tracking.store import Store
 
     for local in (False, True):  # A run that its server refused is in the project's store.
-        try:
+        with suppress(TabfitError), store_errors():
             store = Store(create=False, local=local)
             if run := RunLog.reopen(store, outcome.run_id):
-                known = store.client.get_run(run.id).data.metrics
-                run.log_files(files)
-                run.log({name: own for name, own in outcome.metrics.items() if name not in known})
-                run.tag(tags.REPORTED, "true")
+                with store.writing():
+                    known = store.client.get_run(run.id).data.metrics
+                    run.log_files(files)
+                    run.log({k: value for k, value in outcome.metrics.items() if k not in known})
+                    run.tag(tags.REPORTED, "true")
                 return
-        except (MlflowException, TabfitError):
-            continue
     note(f"Run {outcome.run_id} is deleted or out of reach, so the report was not added to it.")
 
 

@@ -11,11 +11,11 @@ from tabfit.terminal import note, progress_bar
 from tabfit.tracking import tags
 from tabfit.tracking.logger import LiveCurves
 from tabfit.tracking.runs import RunLog
-from tabfit.tracking.store import FAILURES, RECORDED_LOCALLY, Store
+from tabfit.tracking.store import Store
 from tabfit.training.fit import Diverged
 from tabfit.training.stack_run import Watchers
 from tabfit.workflow.inputs import Inputs, fingerprint
-from tabfit.workflow.recording import record, start_run
+from tabfit.workflow.recording import Job, Recorder, check_uploads, start_run
 from tabfit.workflow.trials import Trained, add_costly_baselines, needs_refit, refit, train_trials
 
 
@@ -27,22 +27,17 @@ def train(
     command: str,
     folder: Path | None = None,
 ) -> Trained:
-    """Returns the model as it was scored. The final one goes to the run, and to `folder`."""
-    with store.lock():
-        run = _interrupted_run(store, settings, inputs) or start_run(store, settings, inputs, name)
-    trained = final = None
-    try:
-        with run.active():
-            trained, final = _train(run, settings, inputs)
-            trained.outcome.command = command
-            store.check_server()
-            record(run, trained.outcome, final, folder)
-    except FAILURES:
-        if store.is_own or trained is None or final is None:
-            raise
-        note(RECORDED_LOCALLY)
-        with start_run(Store(local=True), settings, inputs, name).active() as local_run:
-            record(local_run, trained.outcome, final, folder)
+    """Train and record. Returns the model as scored; the run and `folder` get the final one."""
+    job = Job(settings, inputs, fingerprint(settings, inputs.data_digest), name, command)
+    with store.lock(), store.writing():
+        run = _interrupted_run(store, job) or start_run(store, job)
+    recorder = Recorder(store)
+    with run.ended_by_errors():
+        check_uploads(run, settings)
+        trained, final = _train(run, settings, inputs)
+    recorder.record(job, trained.outcome, final, run, folder)
+    if recorder.fallback_note:
+        note(recorder.fallback_note)
     for path in _checkpoints(run.id):
         path.unlink(missing_ok=True)
     return trained
@@ -69,8 +64,8 @@ def _checkpoints(run_id: str) -> list[Path]:
     return [scratch_folder() / "checkpoints" / f"{run_id}-{part}.ckpt" for part in ("fit", "refit")]
 
 
-def _interrupted_run(store: Store, settings: Settings, inputs: Inputs) -> RunLog | None:
-    same = f"tags.`{tags.FINGERPRINT}` = '{fingerprint(settings, inputs.data_digest)}'"
+def _interrupted_run(store: Store, job: Job) -> RunLog | None:
+    same = f"tags.`{tags.FINGERPRINT}` = '{job.fingerprint}'"
     stopped = (f"attributes.status != '{status}'" for status in ("FINISHED", "RUNNING"))
     for run in store.runs(same, *stopped):
         if [path for path in _checkpoints(run.info.run_id) if _is_whole(path)]:
@@ -80,7 +75,7 @@ def _interrupted_run(store: Store, settings: Settings, inputs: Inputs) -> RunLog
 
 
 def _is_whole(checkpoint: Path) -> bool:
-    """A damaged one, whatever error it gives, is removed."""
+    """Whether it can be resumed from. A damaged one, whatever error it gives, is removed."""
     if not checkpoint.exists():
         return False
     with suppress(Exception), zipfile.ZipFile(checkpoint) as archive:

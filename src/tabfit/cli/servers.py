@@ -1,0 +1,73 @@
+"""`tabfit serve` and `tabfit ui`."""
+
+import os
+import socket
+import subprocess
+import sys
+from argparse import Namespace
+
+from tabfit.errors import TabfitError
+from tabfit.terminal import note, say
+
+
+def serve(arguments: Namespace) -> None:
+    import uvicorn
+
+    from tabfit.predictor.server import build_app
+    from tabfit.tracking.references import load
+
+    predictor = load(arguments.model)
+    with listening_socket(arguments.host, arguments.port) as listener:
+        address = f"http://{arguments.host}:{listener.getsockname()[1]}"
+        note(
+            f"Serving {predictor.spec.run_name} (run {predictor.spec.run_id}): POST "
+            f"{address}/invocations"
+        )
+        uvicorn.Server(uvicorn.Config(build_app(predictor), log_level="warning")).run([listener])
+
+
+def ui(arguments: Namespace) -> None:
+    from tabfit.tracking.store import ARTIFACTS, Store
+
+    store = Store()
+    if store.uri.startswith("http"):
+        raise TabfitError(
+            "MLFLOW_TRACKING_URI names a server, which has its own UI. Open that address."
+        )
+    listening_socket(arguments.host, arguments.port).close()
+    address = f"http://{arguments.host}:{arguments.port}"
+    if newest := store.newest():
+        address += f"/#/experiments/{newest.info.experiment_id}/runs?workflowType=machine_learning"
+    say(f"MLflow's UI is starting at {address} (Ctrl-C stops it).")
+    command = [
+        *(sys.executable, "-m", "mlflow", "server"),
+        *("--artifacts-destination", (store.folder / ARTIFACTS).as_uri()),
+        *("--host", arguments.host, "--port", str(arguments.port), "--workers", "1"),
+        *("--uvicorn-opts", "--log-level warning"),
+    ]
+    # Background jobs serve MLflow's LLM features, and would start a dozen more processes.
+    environment = {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false", **os.environ}
+    environment["MLFLOW_BACKEND_STORE_URI"] = store.uri  # `ps` would show an argument's password.
+    with subprocess.Popen(
+        command, env=environment, stderr=subprocess.PIPE, text=True, errors="replace"
+    ) as server:
+        try:
+            for line in server.stderr or ():
+                note(line.rstrip())
+            if server.wait():
+                raise TabfitError("MLflow's server stopped with an error.")
+        finally:
+            server.terminate()
+
+
+def listening_socket(host: str, port: int) -> socket.socket:
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    try:
+        listener = socket.create_server((host, port), family=family)
+    except (OSError, OverflowError) as error:
+        reason = os.strerror(error.errno) if isinstance(error, OSError) and error.errno else error
+        raise TabfitError(
+            f"Cannot listen on {host}:{port}: {reason}. Choose another --port."
+        ) from None
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
