@@ -14,7 +14,8 @@ import numpy as np
 import pyarrow as pa
 from common import save
 
-from tabfit.reading.dates import looks_like_date, parse_clock, parse_dates
+from tabfit.reading.dates import looks_like_date, parse_dates
+from tabfit.reading.durations import parse_clock, parse_duration
 from tabfit.reading.numbers import DECIMAL_PROOFS, parse_number, plain_numbers
 from tabfit.reading.text import CellError, category_key
 
@@ -27,6 +28,8 @@ PIECES = [
     "pm",
     "inf",
     "Q3",
+    "W02",
+    " days ",
 ]
 DAYS = [
     "%Y-%m-%d",
@@ -37,6 +40,7 @@ DAYS = [
     "%B %d, %Y",
     "%Y%m%d",
     "%Y/%m/%d",
+    "%G-W%V-%u",
 ]
 CLOCKS = [
     "T%H:%M:%S",
@@ -61,15 +65,15 @@ def check_number(text: str, mark: str, value: float | None) -> None:
     if value is not None:
         assert careful is not None and careful.value == value, "wrong value"
         assert not DECIMAL_PROOFS[".,".replace(mark, "")].search(text), "proves the other mark"
-    if careful and fast is not None and np.isfinite(fast[0]):
-        assert fast[0] == careful.value, "the parsers disagree"
+    if fast is not None and np.isfinite(fast[0]):
+        assert careful and fast[0] == careful.value, "the parsers disagree"
 
 
-def check_date(text: str, day_first: bool, moment: datetime | None) -> None:
-    looks_like_date(text), parse_clock(text)
-    with suppress(*() if moment else (CellError,)):
+def check_date(text: str, day_first: bool, when: datetime | None) -> None:
+    looks_like_date(text), parse_clock(text), parse_duration(text)
+    with suppress(*() if when else (CellError,)):
         (seconds,) = parse_dates(pa.array([text]), lambda: day_first, ())
-        assert moment is None or seconds == np.datetime64(moment, "s").astype(int), "wrong moment"
+        assert when is None or seconds == np.datetime64(when, "s").astype(int), "wrong time"
         assert not np.isinf(seconds), "infinite"
 
 
@@ -86,12 +90,12 @@ def main() -> None:
         )
         number = f"{value:,.{digits}f}".translate({ord(","): group, ord("."): mark})
         number = random.choice(["{}", "${}", "{} €", "{}%", "{} kg", " {} "]).format(number)
-        moment = datetime(1970, 1, 1) + timedelta(seconds=random.randrange(3_000_000_000))
-        stamp = moment.strftime((form := random.choice(DAYS)) + random.choice(CLOCKS))
+        when = datetime(1970, 1, 1) + timedelta(seconds=random.randrange(2_500_000_000))
+        stamp = when.strftime((form := random.choice(DAYS)) + random.choice(CLOCKS))
         for check, *case in (
             (check_number, number, mark, value),
             (check_number, damaged(number), mark, None),
-            (check_date, stamp, form.startswith("%d"), moment),
+            (check_date, stamp, form.startswith("%d"), when),
             (check_date, damaged(stamp), form.startswith("%d"), None),
         ):
             count += 1

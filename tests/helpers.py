@@ -12,7 +12,7 @@ import psutil
 
 from tabfit.features.dataset import featurize
 from tabfit.prepared import prepare
-from tabfit.reading.formats import Frame, open_file
+from tabfit.reading.formats import Frame, as_frame, open_file
 from tabfit.settings.compose import Composer
 from tabfit.table.reading import read_table
 from tabfit.table.summary import as_records
@@ -58,6 +58,10 @@ def read(content, *overrides, name="table.csv", target="null"):
         path.write_bytes(content if isinstance(content, bytes) else content.encode())
     data = settings(*overrides, target=target).data
     return read_table(open_file(path, data), data)
+
+
+def typed(X, *overrides):
+    return read_table(Frame(as_frame(X)), settings(*overrides, target="null").data)
 
 
 def columns(table):

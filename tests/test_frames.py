@@ -4,15 +4,10 @@ import polars
 import pyarrow as pa
 import pytest
 import scipy.sparse
-from helpers import columns, daily, houses, settings
+from helpers import columns, daily, houses, typed
 
 from tabfit import TabfitError
-from tabfit.reading.formats import Frame, as_frame
-from tabfit.table.reading import read_table
-
-
-def typed(X, *overrides):
-    return read_table(Frame(as_frame(X)), settings(*overrides, target="null").data)
+from tabfit.reading.formats import as_frame
 
 
 def as_polars(frame):

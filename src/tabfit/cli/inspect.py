@@ -64,12 +64,12 @@ def _text(summary: Summary) -> str:
         return cell_text(value)[:24]
 
     statistics = [
-        name for name in STATISTICS if any(name in own.statistics for own in summary.columns)
+        name for name in STATISTICS if any(name in column.statistics for column in summary.columns)
     ]
     columns = [["column", "role", "why", "missing", *statistics]]
-    for own in summary.columns:
-        figures = (own.missing, *map(own.statistics.get, statistics))
-        columns.append([own.name, own.role, own.reason, *map(shown, figures)])
+    for column in summary.columns:
+        figures = (column.missing, *map(column.statistics.get, statistics))
+        columns.append([column.name, column.role, column.reason, *map(shown, figures)])
     parts = [
         f"{counted(summary.rows, 'row')} × {counted(len(summary.columns), 'column')}",
         aligned(columns),

@@ -1,27 +1,30 @@
-"""Settling what one cell cannot: the decimal mark, and the order of day and month.
+"""Settling what one cell cannot: the decimal mark, the order of day and month, percent or share.
 
 A setting comes first, then proof in the column, then proof elsewhere in the file, then what
 the model stored at fit. If none of them tells, the user is asked.
 """
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from itertools import chain
-from typing import TypeVar
+from typing import Any, TypeVar
 
+import numpy as np
 import pyarrow as pa
 
 from tabfit.reading.dates import EITHER_ORDER, ORDER_PROOFS
-from tabfit.reading.numbers import CURRENCY, DECIMAL_PROOFS, EITHER_MARK
-from tabfit.reading.schema import Kind, Schema
+from tabfit.reading.numbers import CURRENCY, DECIMAL_PROOFS, EITHER_MARK, parse_number
+from tabfit.reading.schema import Column, Kind, Schema
 from tabfit.reading.source import Cells, Source
-from tabfit.reading.text import fold, holds
+from tabfit.reading.text import CellError, as_text, fold, holds
 from tabfit.settings.schema import ReadingSettings
 
 Answer = TypeVar("Answer")
 
 
 class Conventions:
+    """The conventions of one source, each settled when a cell first depends on it."""
+
     def __init__(
         self, source: Source, schema: Schema, reading: ReadingSettings, kinds: Mapping[str, Kind]
     ) -> None:
@@ -29,18 +32,34 @@ class Conventions:
         self._source, self._schema, self._reading, self._kinds = source, schema, reading, kinds
         self.decimals: dict[str, str] = {}
         self.orders: dict[str, bool] = {}
+        self._proven: dict[Kind, dict[Any, str]] = {}
+        self._in_points: dict[str, bool] = {}
 
     def decimal(self, name: str, batch: Cells, counts_thousands: bool) -> str:
-        if settled := self._reading.decimal or self.decimals.get(name):
+        if settled := self.decimals.get(name):
             return settled
-        cells = batch[name]
+        cells, given = batch[name], self._reading.decimal
         if not holds(cells, b".", b",", "．".encode(), "，".encode()):
-            return "."
-        mark = _proof([cells], DECIMAL_PROOFS)
+            return given or "."
+        mark = _proof(cells, DECIMAL_PROOFS)
+        if given:
+            # A column in which no cell can have the given mark was written by another program.
+            marked = re.findall(r"^.*\d[.,]\d.*$", _joined(cells[:5000]), re.MULTILINE)
+            mark = mark if mark and not any(parse_number(t, given) for t in marked) else given
         if mark is None:
             if not (doubtful := EITHER_MARK.search(_joined(cells))):
                 return "."
-            mark = self._file_proof("number", batch, DECIMAL_PROOFS)
+            proven = self._file_proofs("number", batch, DECIMAL_PROOFS)
+            if len(proven) > 1 and self._schema.decimal:
+                proven = {self._schema.decimal: name}
+            if len(proven) > 1:
+                raise self._source.cell_error(
+                    name,
+                    doubtful[0],
+                    f"could hold a decimal or a thousands mark, as {proven['.']!r} has decimal "
+                    f"points and {proven[',']!r} decimal commas. Set data.decimal to . or ,",
+                )
+            mark = next(iter(proven), None)
             if mark is None and counts_thousands:
                 mark = "." if "," in doubtful[0] else ","
             mark = mark or self._usual_decimal(name, doubtful[0], cells)
@@ -63,9 +82,9 @@ class Conventions:
         if name not in self.orders:
             order = self._reading.day_first
             if order is None:
-                order = _proof([batch[name].unique()], ORDER_PROOFS)
-            if order is None:
-                order = self._file_proof("date", batch, ORDER_PROOFS)
+                order = _proof(batch[name].unique(), ORDER_PROOFS)
+            if order is None and len(proven := self._file_proofs("date", batch, ORDER_PROOFS)) == 1:
+                (order,) = proven
             stored = self._schema.day_first.get(fitted_name)
             if order is None:
                 order = stored
@@ -85,13 +104,57 @@ class Conventions:
             name, doubtful[0], "could be day or month first. Set data.day_first to true or false."
         )
 
-    def _file_proof(
+    def _file_proofs(
         self, kind: Kind, batch: Cells, proofs: Mapping[Answer, re.Pattern[str]]
-    ) -> Answer | None:
-        names = [name for name, own in self._kinds.items() if own == kind]
-        batches = chain([batch], self._source.batches())
-        columns = (cells[name] for cells in batches for name in names)
-        return _proof((column for column in columns if column.type == pa.string()), proofs)
+    ) -> dict[Answer, str]:
+        """Each answer that a column proves, with that column, in the first batch that has any."""
+        if kind not in self._proven:
+            names = [name for name in self._kinds if self._kinds[name] == kind]
+            for cells in chain([batch], self._source.batches()):
+                texts = (name for name in names if cells[name].type == pa.string())
+                proven = {_proof(cells[name], proofs): name for name in texts}
+                proven.pop(None, None)
+                self._proven[kind] = proven
+                if proven:
+                    break
+        return self._proven[kind]
+
+    def shares(
+        self, column: Column, name: str, values: np.ndarray, has_sign: np.ndarray
+    ) -> np.ndarray:
+        """The numbers as written, on the column's scale: `12%` is 0.12, as in a spreadsheet.
+
+        Where cells have a sign and training had none, or the reverse, 12 may stand for 12%. That
+        is so if only then do they have the size of the training values.
+        """
+        if self._schema.version == 1:
+            return self._percentages(column, values, has_sign)
+        had_signs = column.unit == "%"
+        odd = np.abs(values[has_sign != had_signs])
+        if len(odd := odd[odd > 0]) and name not in self._in_points:
+            typical = float(np.median(odd))
+            is_large = typical > 5 * column.size
+            in_points = is_large if had_signs else column.size > 3 and not is_large
+            self._in_points[name] = in_points
+            if in_points or (typical if had_signs else column.size) > 1:
+                meaning = "12" if in_points else "0.12"
+                self._source.notes[f"percent {name}"] = (
+                    f"{name!r} is written both with and without % signs: {meaning} counts as 12%."
+                )
+        if self._in_points.get(name):
+            return values / 100 if had_signs else values
+        return np.where(has_sign, values / 100, values)
+
+    def _percentages(self, column: Column, values: np.ndarray, has_sign: np.ndarray) -> np.ndarray:
+        """As a schema of version 1 has them: `12%` is 12, except in a column of bare shares."""
+        if column.unit != "%":
+            is_share = column.is_fraction or self._source.stores_shares
+            return np.where(has_sign & is_share, values / 100, values)
+        bare = np.nan_to_num(values[~has_sign])
+        if not column.is_fraction and 0 < np.abs(bare).max(initial=0) <= 1:
+            value = as_text(bare[bare != 0][0].item())
+            raise CellError(value, "could be a share or a percentage, in a column of % signs")
+        return values
 
 
 def _joined(cells: pa.StringArray) -> str:
@@ -99,14 +162,13 @@ def _joined(cells: pa.StringArray) -> str:
     return text if text.isascii() else "\n".join(map(fold, text.split("\n")))
 
 
-def _proof(
-    columns: Iterable[pa.StringArray], proofs: Mapping[Answer, re.Pattern[str]]
-) -> Answer | None:
+def _proof(cells: pa.StringArray, proofs: Mapping[Answer, re.Pattern[str]]) -> Answer | None:
     """The answer that most cells prove, in the first stretch of cells that proves any."""
-    for cells in columns:
-        for stretch in (cells[:200], cells[200:]):
-            text = _joined(stretch)
-            votes = {answer: len(proof.findall(text)) for answer, proof in proofs.items()}
-            if any(votes.values()):
-                return max(votes, key=votes.__getitem__)
+    if not holds(cells, *(mark.encode() for mark in ".,/-．，／–")):
+        return None
+    for stretch in (cells[:200], cells[200:]):
+        text = _joined(stretch)
+        votes = {answer: len(proof.findall(text)) for answer, proof in proofs.items()}
+        if any(votes.values()):
+            return max(votes, key=votes.__getitem__)
     return None

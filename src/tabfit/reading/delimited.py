@@ -17,7 +17,13 @@ import pyarrow.csv
 
 from tabfit.errors import TabfitError
 from tabfit.reading.layout import HEAD_ROWS, Expected, Row
-from tabfit.reading.limits import MAX_CELL_CHARACTERS
+from tabfit.reading.limits import (
+    MAX_BLANK_LINES,
+    MAX_CELL_CHARACTERS,
+    MAX_COLUMNS,
+    MAX_LINE_CHARACTERS,
+    check_limit,
+)
 from tabfit.reading.source import Sheet
 from tabfit.reading.text import holds, name_key
 from tabfit.settings.schema import ReadingSettings
@@ -29,9 +35,9 @@ SEPARATORS = "\t;|,"
 # The strictest first: nearly any bytes are valid Windows-1252.
 ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 ONE_COLUMN = "\x1f"
+SNIFFED_CHARACTERS = 1 << 22
 # Each column of a block has a fixed cost, so a wide table gets larger blocks.
 BLOCK_LINES, BLOCK_BYTES = 1000, (1 << 22, 1 << 26)
-MAX_LINE_CHARACTERS = 16 * MAX_CELL_CHARACTERS
 
 
 def open_text(open_bytes: Opener, encoding: str | None, name: str) -> Callable[[], IO[str]]:
@@ -51,13 +57,35 @@ def _encoding(open_bytes: Opener, name: str) -> str:
         while block[-1:] >= b"\x80" and len(block) < 1 << 20 and (pair := file.read(2)):
             block += pair  # End between two characters.
     matches = charset_normalizer.from_bytes(block, cp_isolation=ENCODINGS, threshold=10)
-    fitting = [own for match in matches for own in match.could_be_from_charset]
+    fitting = [encoding for match in matches for encoding in match.could_be_from_charset]
     if not fitting:
-        raise TabfitError(f"{name} is not UTF-8, UTF-16 or Windows-1252 text. Set data.encoding.")
+        raise TabfitError(
+            f"{name} is not UTF-8, UTF-16 or Windows-1252 text. If it is text, set data.encoding; "
+            "if not, export the table as CSV or Parquet."
+        )
     return min(fitting, key=ENCODINGS.index)
 
 
+def read_lines(open_lines: Callable[[], IO[str]], name: str) -> Iterator[str]:
+    """The lines of a text, within the limits."""
+    blanks = 0
+    with open_lines() as text:
+        try:
+            while line := text.readline(MAX_LINE_CHARACTERS + 1):
+                blanks = blanks + 1 if line.isspace() else 0
+                if blanks > MAX_BLANK_LINES or len(line) > MAX_LINE_CHARACTERS:
+                    check_limit("blank lines in a row", blanks, MAX_BLANK_LINES, name)
+                    check_limit("characters in a line", len(line), MAX_LINE_CHARACTERS, name)
+                yield line
+        except UnicodeError:
+            raise TabfitError(
+                f"{name} is not {text.encoding} text throughout. Set data.encoding."  # type: ignore[attr-defined]
+            ) from None
+
+
 class DelimitedFile(Sheet):
+    """A text file of rows, whose encoding and separator are found or set."""
+
     separator: str
 
     def __init__(
@@ -67,7 +95,11 @@ class DelimitedFile(Sheet):
         csv.field_size_limit(MAX_CELL_CHARACTERS)
         self._open_bytes = open_bytes
         self._open_text = open_text(open_bytes, reading.encoding, name)
-        lines = list(islice(self._lines(), HEAD_ROWS))
+        lines: list[str] = []
+        for line in islice(read_lines(self._open_text, name), HEAD_ROWS):
+            lines.append(line)
+            if sum(map(len, lines)) > SNIFFED_CHARACTERS:
+                break
         self.longest_line = max(map(len, lines), default=1)
         declared = re.match(r'"?sep=(.)', lines[0]) if lines else None
         self._declares_separator = bool(declared)
@@ -77,24 +109,22 @@ class DelimitedFile(Sheet):
         self._head = list(islice(self.rows(), HEAD_ROWS))
         self.find_table(self._head, reading, expected)
 
-    def _lines(self) -> Iterator[str]:
-        with self._open_text() as text:
-            try:
-                while line := text.readline(MAX_LINE_CHARACTERS):
-                    yield line
-            except UnicodeError:
-                raise TabfitError(
-                    f"{self.name} is not {text.encoding} text throughout. Set data.encoding."  # type: ignore[attr-defined]
-                ) from None
-
     def rows(self) -> Iterator[tuple[int, Row]]:
-        lines = self._lines()
+        lines = read_lines(self._open_text, self.name)
         if self.separator == " ":
             lines = (line.strip() for line in lines)
         reader = csv.reader(lines, delimiter=self.separator, skipinitialspace=True, strict=True)
         number = 1
         try:
             for row in reader:
+                if len(row) > MAX_COLUMNS:
+                    check_limit("columns", len(row), MAX_COLUMNS, self.name)
+                if reader.line_num > number and _swallows_rows(row, self.separator):
+                    raise TabfitError(
+                        f"{self.name}, line {number} has a quote that the one on line "
+                        f"{reader.line_num} closes, so the rows between would be one cell. Remove "
+                        'both, or write a cell that is a quote as """".'
+                    )
                 yield number, [] if number == 1 and self._declares_separator else row
                 number = reader.line_num + 1
         except csv.Error as error:
@@ -137,6 +167,16 @@ class DelimitedFile(Sheet):
                 yield pa.table(columns, names=self.columns)
 
 
+def _swallows_rows(row: Row, separator: str) -> bool:
+    """Whether a cell of several lines is really rows between two stray quotes."""
+    lines = [line for line in separator.join(row).splitlines() if line.strip()]
+    widths = {line.count(separator) for line in lines}
+    edges = (separator, "\n", "\r")
+    if any("\n" in cell and cell.startswith(edges) and cell.endswith(edges) for cell in row):
+        return len(widths) == 1 and len(lines) > 1  # Each quote was a cell by itself.
+    return len(widths) == 1 and widths != {0} and len(lines) > 4
+
+
 def _longest(cells: pa.StringArray) -> int:
     return pc.max(pc.binary_length(cells)).as_py() or 0
 
@@ -153,9 +193,10 @@ def _find_separator(lines: list[str], expected: Expected) -> str:
     if len(keys) == 1 and any(name_key(line.strip('"\r\n')) in keys for line in lines):
         return ONE_COLUMN
 
+    lines = [line.strip("\r\n") for line in lines if line.strip()]
+
     def merit(separator: str) -> tuple[int, int]:
-        texts = [line.strip("\r\n") for line in lines if line.strip()]
-        texts = [text.strip() for text in texts] if separator == " " else texts
+        texts = [line.strip() for line in lines] if separator == " " else lines
         try:
             rows = list(csv.reader(texts, delimiter=separator, skipinitialspace=True))
         except csv.Error:
@@ -168,4 +209,5 @@ def _find_separator(lines: list[str], expected: Expected) -> str:
     best = max(SEPARATORS, key=lambda separator: sum(merit(separator)))
     if any(merit(best)):
         return best
-    return " " if merit(" ")[1] >= len(lines) - 1 > 0 else ","
+    # Spaces must split evenly: all rows but one, or but the titles and notes around a table.
+    return " " if merit(" ")[1] >= min(len(lines) - 1, max(3, 0.6 * len(lines))) > 0 else ","

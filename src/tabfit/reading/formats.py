@@ -2,109 +2,115 @@
 
 import bz2
 import gzip
+import io
 import json
 import lzma
 import math
 import zipfile
 import zlib
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import IO, Any
+from xml.etree.ElementTree import ParseError
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-import pyarrow.parquet
 
-from tabfit.errors import TabfitError, suggestion
+from tabfit.errors import TabfitError
+from tabfit.reading.columnar import FeatherFile, ParquetFile, as_texts, simplified
 from tabfit.reading.dates import looks_like_date
-from tabfit.reading.delimited import DelimitedFile, Opener, open_text
-from tabfit.reading.layout import HEAD_ROWS, Expected, Row, check_unique
-from tabfit.reading.limits import MAX_COLUMNS, MAX_SPARSE_CELLS, batch_rows, check_limit
-from tabfit.reading.source import Cells, Sheet, Source
-from tabfit.reading.text import as_text, find_name, tidy
+from tabfit.reading.delimited import DelimitedFile, open_text, read_lines
+from tabfit.reading.layout import checked_names
+from tabfit.reading.limits import MAX_COLUMNS, MAX_SPARSE_CELLS, Unpacking, batch_rows, check_limit
+from tabfit.reading.source import Cells, Source
+from tabfit.reading.text import name_key
+from tabfit.reading.workbook import Workbook
 from tabfit.settings.schema import ReadingSettings
 
 
-def _open_zip(path: Path) -> IO[bytes]:
-    with zipfile.ZipFile(path) as archive:
+def _open_zip(file: IO[bytes]) -> IO[bytes]:
+    with zipfile.ZipFile(file) as archive:
         names = [name for name in archive.namelist() if name[-1] != "/" and "__MACOSX" not in name]
         if len(names) != 1:
-            raise TabfitError(f"{path} holds {len(names)} files. Unpack the one with the table.")
+            raise TabfitError(
+                f"{file.name} holds {len(names)} files. Unpack the one with the table."
+            )
         return archive.open(names[0])
 
 
-DECOMPRESSORS: dict[str, Callable[[Path], Any]] = {
+DECOMPRESSORS: dict[str, Callable[[IO[bytes]], Any]] = {
     ".gz": gzip.open,
     ".bz2": bz2.open,
     ".xz": lzma.open,
     ".zip": _open_zip,
     ".zst": partial(pa.input_stream, compression="zstd"),
 }
-DAMAGE = (EOFError, gzip.BadGzipFile, lzma.LZMAError, zipfile.BadZipFile, zlib.error)
+DAMAGE = (EOFError, lzma.LZMAError, zipfile.BadZipFile, zlib.error, ParseError, UnicodeError)
+# What other tools save tables as, by how the file starts or by its suffix.
+UNREAD_FORMATS: dict[str, tuple[bytes | str, ...]] = {
+    "a SQLite database": (b"SQLite format 3", ".sqlite", ".sqlite3"),
+    "a database": (".db", ".duckdb", ".mdb", ".accdb", ".dbf"),
+    "a file of Python objects": (".pkl", ".pickle", ".npy", ".npz"),
+    "an HDF5 file": (b"\x89HDF",),
+    "a file of a statistics program": (".dta", ".sav", ".sas7bdat", ".rds", ".rdata", ".mat"),
+    "an Avro, ORC or version 1 Feather file": (b"FEA1", ".avro", ".orc"),
+}
 
 
 def open_file(
     path: Path, reading: ReadingSettings, expected: Mapping[str, Collection[str]] = {}
 ) -> Source:
+    """The table in a file. `expected` has the columns that a model looks for, with their levels."""
     if not path.is_file():
         raise TabfitError(f"There is no file {str(path)!r}.")
     name, suffix = str(path), path.suffix.lower()
-    open_bytes: Opener = partial(DECOMPRESSORS.get(suffix, lambda own: own.open("rb")), path)
+    open_bytes = partial(_open_bytes, path, DECOMPRESSORS.get(suffix))
+    with path.open("rb") as file:
+        start = file.read(16)
     if suffix in DECOMPRESSORS:
         suffix = Path(path.stem).suffix.lower()
+    for kind, signs in UNREAD_FORMATS.items():
+        if any(start.startswith(s) if isinstance(s, bytes) else s == suffix for s in signs):
+            raise TabfitError(f"{name} is {kind}. Export the table as CSV or Parquet.")
     with naming_damage(name):
-        if suffix in (".parquet", ".pq"):
+        if suffix in (".parquet", ".pq") or start.startswith(b"PAR1\x15"):
             return ParquetFile(path)
+        if suffix == ".feather" or start.startswith(b"ARROW1\0"):
+            return FeatherFile(path)
         if suffix in (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"):
             return Workbook(path, reading, expected)
-        if suffix in (".jsonl", ".ndjson"):
-            return Records(
-                name, partial(_json_lines, open_text(open_bytes, reading.encoding, name), name)
-            )
+        if suffix in (".jsonl", ".ndjson", ".json"):
+            open_lines = open_text(open_bytes, reading.encoding, name)
+            return Records(name, partial(_json_lines, open_lines, name))
         source = DelimitedFile(name, open_bytes, reading, expected)
         source.least_rows = path.stat().st_size // (2 * source.longest_line)
         return source
 
 
+def _open_bytes(path: Path, decompress: Callable[[IO[bytes]], IO[bytes]] | None) -> IO[bytes]:
+    if decompress is None:
+        return path.open("rb")
+    with ExitStack() as on_failure:
+        file = on_failure.enter_context(path.open("rb"))
+        stream = Unpacking(decompress(file), file, str(path))
+        on_failure.pop_all()
+    return io.BufferedReader(stream, 1 << 16)
+
+
 @contextmanager
 def naming_damage(name: str) -> Iterator[None]:
+    """Turn a decoder's error into a message."""
     try:
         yield
-    except (*DAMAGE, pa.ArrowInvalid, UnicodeError) as error:
+    except (*DAMAGE, pa.ArrowInvalid, OSError) as error:
+        if getattr(error, "errno", None):  # The system's, such as a full disk.
+            raise
         raise TabfitError(f"{name} is damaged, or not what its name says: {error}") from None
-
-
-def _checked_names(names: Iterable[object], where: str) -> list[str]:
-    tidied = [tidy(str(name)) for name in names]
-    check_limit("columns", len(tidied), MAX_COLUMNS, where)
-    check_unique(tidied, where)
-    return tidied
-
-
-def _as_texts(values: Iterable[object]) -> pa.StringArray:
-    return pa.array([as_text(value) for value in values], pa.string())
-
-
-def _simplified(cells: pa.Array) -> pa.Array:
-    """Only text, numbers and timestamps go on from here."""
-    kind = cells.type
-    if pa.types.is_dictionary(kind):
-        return _simplified(cells.dictionary_decode())
-    if pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_timestamp(kind):
-        return cells
-    if pa.types.is_date(kind):
-        return cells.cast(pa.timestamp("s"))
-    if pa.types.is_decimal(kind):
-        return cells.cast(pa.float64())
-    if pa.types.is_duration(kind):
-        return pa.array(cells.to_numpy(zero_copy_only=False) / np.timedelta64(1, "s"))
-    with suppress(pa.ArrowException):
-        return cells.cast(pa.string())
-    return _as_texts(cells.to_pylist())
 
 
 def as_frame(X: Any) -> pd.DataFrame:
@@ -118,6 +124,9 @@ def as_frame(X: Any) -> pd.DataFrame:
         X = [dict(X)] if is_row else X.to_frame()
     elif isinstance(X, Mapping) and all(map(pd.api.types.is_scalar, X.values())):
         X = [X]
+    elif isinstance(X, list) and X and all(isinstance(row, Mapping) for row in X):
+        names = _column_of_key(X)
+        X = [{names[key]: value for key, value in row.items()} for row in X]
     elif hasattr(X, "toarray"):  # SciPy's sparse matrices.
         check_limit("cells", math.prod(X.shape), MAX_SPARSE_CELLS, "The sparse matrix")
         X = X.toarray()
@@ -154,48 +163,46 @@ def _with_dated_index(frame: pd.DataFrame) -> pd.DataFrame:
 
 
 class Frame(Source):
+    """A DataFrame, whose index is not read: see `as_frame`."""
+
     def __init__(self, frame: pd.DataFrame) -> None:
         super().__init__("The table")
         self._frame = frame
-        self.columns = _checked_names(frame.columns.tolist(), self.name)
+        self.columns = checked_names(frame.columns.tolist(), self.name)
 
     @property
     def declared_categories(self) -> frozenset[str]:  # type: ignore[override]
         kinds = zip(self.columns, self._frame.dtypes, strict=True)
-        return frozenset(name for name, kind in kinds if isinstance(kind, pd.CategoricalDtype))
+        return frozenset(name for name, kind in kinds if _is_categorical(kind))
 
     def batches(self) -> Iterator[Cells]:
-        size = batch_rows(len(self.columns))
-        for start in range(0, len(self._frame), size):
-            part = self._frame if len(self._frame) <= size else self._frame[start : start + size]
-            arrays = (self._array(series) for _, series in part.items())
+        frame, size = self._frame, batch_rows(len(self.columns))
+        for start in range(0, len(frame), size):
+            part = frame if len(frame) <= size else frame.iloc[start : start + size]
+            arrays = (_series_cells(series) for _, series in part.items())
             yield dict(zip(self.columns, arrays, strict=True))
 
-    @staticmethod
-    def _array(series: pd.Series) -> pa.Array:
-        if isinstance(series.dtype, np.dtype) and series.dtype.kind in "fiu":
-            return pa.array(series.to_numpy())
-        if isinstance(series.dtype, pd.PeriodDtype):
-            series = series.dt.start_time
-        with suppress(pa.ArrowException, OverflowError, TypeError):
-            cells = pa.array(series.array, from_pandas=True)
-            return _simplified(cells.combine_chunks() if hasattr(cells, "chunks") else cells)
-        return _as_texts(series.astype(object).where(series.notna(), None))
+
+def _is_categorical(kind: object) -> bool:
+    if isinstance(kind, pd.ArrowDtype):
+        return pa.types.is_dictionary(kind.pyarrow_dtype)
+    return isinstance(kind, pd.CategoricalDtype)
 
 
-class ParquetFile(Source):
-    def __init__(self, path: Path) -> None:
-        super().__init__(str(path))
-        self._path = path
-        schema = pyarrow.parquet.read_schema(path)
-        self.least_rows = pyarrow.parquet.read_metadata(path).num_rows
-        self._stored = [name for name in schema.names if not name.startswith("__index_level_")]
-        self.columns = _checked_names(self._stored, self.name)
-
-    def batches(self) -> Iterator[Cells]:
-        with pyarrow.parquet.ParquetFile(self._path) as file:
-            for batch in file.iter_batches(batch_rows(len(self.columns)), columns=self._stored):
-                yield dict(zip(self.columns, map(_simplified, batch.columns), strict=True))
+def _series_cells(series: pd.Series) -> pa.Array:
+    if isinstance(series.dtype, pd.SparseDtype):
+        series = series.sparse.to_dense()
+    if isinstance(series.dtype, np.dtype) and series.dtype.kind in "fiu":
+        return pa.array(series.to_numpy())
+    if isinstance(series.dtype, pd.PeriodDtype):
+        series = series.dt.start_time
+    with suppress(pa.ArrowException, OverflowError, TypeError):
+        cells = pa.array(series.array, from_pandas=True)
+        # Arrow would move times of several zones into the first one's.
+        is_zoned = series.dtype == object and pa.types.is_timestamp(cells.type)
+        if not is_zoned or len({str(getattr(time, "tzinfo", "")) for time in series.dropna()}) == 1:
+            return simplified(cells.combine_chunks() if hasattr(cells, "chunks") else cells)
+    return as_texts(series.astype(object).where(series.notna(), None))
 
 
 class Records(Source):
@@ -203,58 +210,45 @@ class Records(Source):
 
     def __init__(self, name: str, records: Callable[[], Iterable[Mapping[str, object]]]) -> None:
         super().__init__(name)
-        self._records = records
-        self._keys = list({key: None for record in records() for key in record})
-        self.columns = _checked_names(self._keys, name)
+        self._records, self._names = records, _column_of_key(records(), name)
+        self._keys = list(dict.fromkeys(self._names.values()))
+        self.columns = checked_names(self._keys, name)
 
     def batches(self) -> Iterator[Cells]:
         records = iter(self._records())
+        if len(self._keys) < len(self._names):
+            records = ({self._names[key]: row[key] for key in row} for row in records)
         while batch := list(islice(records, batch_rows(len(self.columns)) // 4 + 1)):
-            arrays = (_as_texts(record.get(key) for record in batch) for key in self._keys)
+            arrays = (as_texts(record.get(key) for record in batch) for key in self._keys)
             yield dict(zip(self.columns, arrays, strict=True))
 
 
+def _column_of_key(records: Iterable[Mapping[Any, Any]], where: str = "The table") -> dict:
+    """Each key with its column. Spellings of one name share one, unless a record has both."""
+    names: dict[Any, str] = {}
+    apart: set[str] = set()
+    previous = None
+    for record in records:
+        if record.keys() != previous:
+            previous = record.keys()
+            names |= {key: name_key(str(key)) for key in record if key not in names}
+            check_limit("columns", len(names), MAX_COLUMNS, where)
+            counts = Counter(names[key] for key in record)
+            apart.update(name for name, count in counts.items() if count > 1)
+    first = {name: key for key, name in reversed(names.items())}
+    return {key: key if name in apart else first[name] for key, name in names.items()}
+
+
 def _json_lines(open_lines: Callable[[], IO[str]], name: str) -> Iterator[Mapping[str, object]]:
-    with open_lines() as lines:
-        for number, line in enumerate(lines, start=1):
-            if line.strip():
-                try:
-                    record = json.loads(line)
-                except (ValueError, RecursionError):
-                    record = None
-                if not isinstance(record, dict):
-                    raise TabfitError(f"{name}, line {number} is not a JSON object.")
-                yield record
-
-
-class Workbook(Sheet):
-    place = "row"
-
-    def __init__(self, path: Path, reading: ReadingSettings, expected: Expected) -> None:
-        from python_calamine import CalamineError, CalamineWorkbook
-
-        super().__init__(str(path))
-        try:
-            with CalamineWorkbook.from_path(path) as book:
-                sheets = {
-                    name: book.get_sheet_by_name(name, load_merged_cells=False)
-                    for name in book.sheet_names
-                }
-        except CalamineError as error:
-            raise TabfitError(f"{path} is damaged, or not a workbook: {error}") from None
-        filled = [name for name, sheet in sheets.items() if sheet.height] or list(sheets)
-        chosen = find_name(reading.sheet, list(sheets)) if reading.sheet else None
-        if chosen is None and (reading.sheet or len(filled) > 1):
-            raise TabfitError(
-                f"Choose a sheet of {path} with data.sheet. "
-                f"{suggestion(reading.sheet or '', filled)}"
-            )
-        self._sheet = sheets[chosen or filled[0]]
-        self.find_table(list(islice(self.rows(), HEAD_ROWS)), reading, expected)
-
-    def rows(self) -> Iterator[tuple[int, Row]]:
-        if self._sheet.start:
-            margin = self._sheet.start[1]
-            cells: Sequence[Sequence[object]] = self._sheet.to_python(skip_empty_area=False)
-            for number, row in enumerate(cells, start=1):
-                yield number, [as_text(cell) for cell in row[margin:]]
+    for number, line in enumerate(read_lines(open_lines, name), start=1):
+        if line.strip():
+            try:
+                record = json.loads(line)
+            except (ValueError, RecursionError):
+                record = None
+            if not isinstance(record, dict):
+                raise TabfitError(
+                    f"{name}, line {number} is not a JSON object. tabfit reads JSON Lines: one "
+                    "object on each line."
+                )
+            yield record

@@ -1,16 +1,17 @@
-"""Finding the table in a sheet of cells: its header, and the rows that are not data."""
+"""Finding where the table starts in a sheet of cells, and what its columns are called."""
 
 import re
 from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import accumulate, takewhile
+from typing import Literal
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
 
 from tabfit.errors import TabfitError, listing
-from tabfit.reading.dates import looks_like_date, parse_clock
+from tabfit.reading.dates import looks_like_date
+from tabfit.reading.durations import parse_clock, parse_duration
 from tabfit.reading.limits import MAX_COLUMNS, check_limit
 from tabfit.reading.numbers import parse_either_way
 from tabfit.reading.text import MISSING_VALUES, category_key, fold, name_key, tidy
@@ -24,41 +25,77 @@ HEAD_ROWS = 80
 _UNIT = re.compile(
     r"[(\[].*[)\]]|.*[%°/€$£].*|units?|[kcmµμ]?[mglswv]h?[23]?|[hk]?pa|t|h|min|pp[mb]|pcs|lbs?|ft|eur|usd"
 )
-_TOTAL = r"(?i)^\s*((grand|sub)[ -]?)?(totals?|sum|summe|gesamt|合计|合計)\s*:?\s*$|\stotal:?\s*$"
 
 
 @dataclass(frozen=True)
 class Layout:
+    """Where a sheet's table starts, and what its columns are called."""
+
     names: list[str]
     first_row: int
     has_units_row: bool = False
+    empty_columns: int = 0
+    """At the right, and so far always empty: a row may leave them out."""
 
 
 def find_layout(
     head: Sequence[Row], reading: ReadingSettings, expected: Expected, where: str
 ) -> Layout:
-    """`head` is the first rows."""
+    """The layout that `head`, the first rows, shows."""
     filled = [index for index, row in enumerate(head) if _filled(row) and not is_remark(row)]
     if not filled:
         raise TabfitError(f"{where} is empty.")
     check_limit("columns", max(map(len, head)), MAX_COLUMNS, where)
-    kinds = {index: [_kind(cell) for cell in head[index]] for index in filled}
+    kinds = {index: [cell_kind(cell) for cell in head[index]] for index in filled}
     header = None
     if reading.header is not False:
         header = _row_naming(head, expected)
         if header is None:
-            names_target = getattr(reading, "target", None) in head[_wide_rows(head, filled)[0]]
-            header = _header_row(head, kinds, force=bool(reading.header) or names_target)
+            header = _header_row(head, kinds, reading)
     if header is None:
         return _without_header(head, _wide_rows(head, filled), reading, where)
 
     below = [index for index in filled if index > header]
     used = max(_extent(head[header]), _usual_extent([head[index] for index in below]))
-    names = _names(head[header][:used], where)
-    kinds_below = [kinds[index] for index in below]
-    if len(below) > 1 and _is_units_row(head[below[0]], kinds_below, expected):
-        return Layout(names, below[0] + 1, has_units_row=True)
-    return Layout(names, header + 1)
+    has_units = len(below) > 1 and _is_units_row(
+        head[below[0]], [kinds[i] for i in below], expected
+    )
+    cells = head[header][:used]
+    if reading.columns and _repeated(cells) and len(reading.columns) == used:
+        cells = reading.columns
+    elif (
+        header - 1 in kinds
+        and _extent(head[header - 1]) > 1
+        and _has_groups(head[header - 1], cells)
+    ):
+        cells = _joined_names(_padded(head[header - 1], used), _padded(cells, used))
+    elif has_units and _repeated(cells):
+        cells, has_units = _joined_names(cells, _padded(head[below[0]], len(cells))), False
+        header = below.pop(0)
+    advice = f" Rename one, or name all {used} columns with data.columns=[a,b,...]."
+    names = _names(cells, where, advice)
+    rows = [head[index] for index in below[has_units:] if len(head[index]) >= len(names)]
+    empty = max(0, len(names) - max(map(_extent, rows), default=len(names)))
+    return Layout(names, (below[0] if has_units else header) + 1, has_units, empty)
+
+
+def _padded(row: Row, width: int) -> list[str]:
+    return [*row, *[""] * width][:width]
+
+
+def _has_groups(upper: Row, names: Row) -> bool:
+    """Whether the row above the names is needed to complete them, or to tell them apart."""
+    gaps = (
+        not name.strip() and bool(cell.strip()) for cell, name in zip(upper, names, strict=False)
+    )
+    return _repeated(names) or any(gaps)
+
+
+def _joined_names(upper: Row, lower: Row) -> list[str]:
+    """One name for each column of a two-row header, whose groups reach to the right."""
+    groups: Iterable[str] = accumulate(upper, lambda group, cell: cell.strip() or group)
+    pairs = zip(groups, lower, strict=True)
+    return [name if tidy(group) == tidy(name) else f"{group} {name}" for group, name in pairs]
 
 
 def is_remark(row: Row) -> bool:
@@ -78,11 +115,11 @@ def _usual_extent(rows: Sequence[Row]) -> int:
     return Counter(map(_extent, rows)).most_common(1)[0][0] if rows else 0
 
 
-def _kind(cell: str) -> str:
+def cell_kind(cell: str) -> Literal["blank", "value", "word"]:
     if fold(cell) in MISSING_VALUES:
         return "blank"
-    is_value = parse_either_way(cell) or looks_like_date(cell) or parse_clock(cell) is not None
-    return "value" if is_value else "word"
+    is_time = parse_clock(cell) is not None or (":" in cell and parse_duration(cell) is not None)
+    return "value" if is_time or parse_either_way(cell) or looks_like_date(cell) else "word"
 
 
 def _value_columns(kinds: Sequence[Sequence[str]]) -> set[int]:
@@ -104,36 +141,53 @@ def _row_naming(head: Sequence[Row], expected: Collection[str]) -> int | None:
     return hits.index(max(hits)) if max(hits) > len(keys) / 2 else None
 
 
-def _header_row(head: Sequence[Row], kinds: dict[int, list[str]], force: bool) -> int | None:
+def _header_row(
+    head: Sequence[Row], kinds: Mapping[int, Sequence[str]], reading: ReadingSettings
+) -> int | None:
     """The row with most words above the columns of values, or None if the data starts at once."""
     wide = _wide_rows(head, list(kinds))
     value_columns = _value_columns([kinds[index] for index in wide])
-    words = {
-        index: sum(kind == "word" for at, kind in enumerate(kinds[index]) if at in value_columns)
-        for index in wide
-    }
     if not value_columns:
         return wide[0]
-    data = next((at for at in range(len(wide)) if not any(map(words.get, wide[at : at + 4]))), None)
-    candidates = [index for index in wide[:data] if words[index]]
-    if not candidates:
-        return wide[0] if force else None
+    counts = {
+        index: Counter(kind for at, kind in enumerate(kinds[index]) if at in value_columns)
+        for index in wide
+    }
+    words = [counts[index]["word"] for index in wide]
+    data = next((at for at in range(len(wide)) if not any(words[at : at + 4])), None)
+    candidates = [index for index in wide[:data] if counts[index]["word"]]
+    width = int(np.median([len(head[index]) for index in wide[len(wide) // 2 :]]))
 
-    def merit(index: int) -> tuple[int, int, bool]:
+    def merit(index: int) -> tuple[int, bool, int, bool]:
         after_gap = index > 0 and index - 1 not in kinds
-        return words[index], len({cell for cell in head[index] if cell.strip()}), after_gap
+        distinct = len({cell for cell in head[index] if cell.strip()})
+        return counts[index]["word"], _extent(head[index]) <= width, distinct, after_gap
 
-    return max(candidates, key=merit)
+    target = getattr(reading, "target", None)
+    if naming := [index for index in (wide[0], *candidates) if target in head[index]]:
+        return max(naming, key=merit)
+    if reading.header:
+        return next((index for index in wide if _filled(head[index]) >= width - 1), wide[0])
+    if not candidates:
+        return None
+    best = max(candidates, key=merit)
+    # A stray word does not make a header of a row that has data above it.
+    above = takewhile(
+        lambda index: index in counts and counts[index]["value"] > 1, range(best)[::-1]
+    )
+    return None if len(list(above)) > (0 if counts[best]["value"] else 1) else best
 
 
-def _is_known(cell: str, expected: Expected) -> bool:
-    return bool(key := category_key(cell)) and any(key in known for known in expected.values())
+def is_known(cell: str, expected: Expected) -> bool:
+    """Whether the cell is a level that the model knows, in a column that keeps case or not."""
+    keys = {category_key(cell), category_key(cell, keep_case=True)} - {""}
+    return any(key in known for known in expected.values() for key in keys)
 
 
 def _is_units_row(row: Row, kinds: Sequence[Sequence[str]], expected: Expected) -> bool:
     if {cell.strip().strip("-:") for cell in row} == {""}:  # Dashes, for no unit or as a rule.
         return True
-    if any(_is_known(cell, expected) for cell in row):
+    if any(is_known(cell, expected) for cell in row):
         return False
     columns = [column for column in _value_columns(kinds) if column < len(row)]
     words = [fold(row[column]) for column in columns if kinds[0][column] == "word"]
@@ -162,46 +216,25 @@ def _without_header(
     )
 
 
-def _names(cells: Row, where: str) -> list[str]:
+def _names(cells: Row, where: str, advice: str = "") -> list[str]:
     names = [tidy(cell) or f"column_{number}" for number, cell in enumerate(cells, start=1)]
-    check_unique(names, where)
+    check_unique(names, where, advice)
     return names
 
 
-def check_unique(names: Sequence[str], where: str) -> None:
+def checked_names(names: Iterable[object], where: str) -> list[str]:
+    """The column names of a format that states them."""
+    tidied = [tidy(str(name)) for name in names]
+    check_limit("columns", len(tidied), MAX_COLUMNS, where)
+    check_unique(tidied, where)
+    return tidied
+
+
+def check_unique(names: Sequence[str], where: str, advice: str = "") -> None:
     if repeated := [name for name, count in Counter(names).items() if count > 1]:
-        raise TabfitError(f"{where} has more than one column named {listing(repeated)}.")
+        raise TabfitError(f"{where} has more than one column named {listing(repeated)}.{advice}")
 
 
-def blank_rows(cells: pa.Table) -> np.ndarray:
-    rows = np.arange(len(cells))
-    for column in cells.columns:
-        rows = rows[_blank(column if len(rows) == len(cells) else column.take(rows))]
-        if not len(rows):
-            break
-    return rows
-
-
-def total_rows(cells: pa.Table, is_last_batch: bool, expected: Expected) -> np.ndarray:
-    """Rows whose label says "total" and always stands apart, since Total can be a real category."""
-    found = np.zeros(len(cells), dtype=bool)
-    for column in cells.columns[:2]:
-        labels = column.unique()
-        for label in labels.filter(pc.match_substring_regex(labels, _TOTAL)).to_pylist():
-            if not _is_known(label, expected):
-                found |= _if_apart(cells, pc.equal(column, label).to_numpy(), is_last_batch)
-    return np.flatnonzero(found)
-
-
-def _if_apart(cells: pa.Table, labelled: np.ndarray, is_last_batch: bool) -> np.ndarray:
-    """The labelled rows, if that is just the last row, or each has a gap that others lack."""
-    apart = np.zeros(len(cells), dtype=bool)
-    apart[-1] = is_last_batch and labelled.sum() == 1
-    for column in cells.columns:
-        if not (blank := _blank(column))[~labelled].any():
-            apart |= blank
-    return labelled & (apart[labelled].all() and not labelled.all())
-
-
-def _blank(column: pa.ChunkedArray) -> np.ndarray:
-    return pc.equal(pc.utf8_trim_whitespace(column), "").to_numpy()
+def _repeated(cells: Row) -> bool:
+    names = [name for name in map(tidy, cells) if name]
+    return len(set(names)) < len(names)

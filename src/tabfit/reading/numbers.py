@@ -33,9 +33,9 @@ def _digits_pattern(mark: str) -> re.Pattern[str]:
 
 
 def _proof_pattern(mark: str) -> re.Pattern[str]:
-    own, other = f"[{mark}]", f"[{_OTHER_MARK[mark]}]"
-    no_group_after = rf"{own}(?:\d\d?(?![\d.,])|\d{{4}}|\d+[eE][-+\d])"
-    no_group_before = rf"(?:(?<![\d.,])0|^-?|\d{{4}}|\d[^\d\n{mark}]\d{{3}}){own}\d+(?![\d.,])"
+    this, other = f"[{mark}]", f"[{_OTHER_MARK[mark]}]"
+    no_group_after = rf"{this}(?:\d\d?(?![\d.,])|\d{{4}}|\d+[eE][-+\d])"
+    no_group_before = rf"(?:(?<![\d.,])0|^-?|\d{{4}}|\d[^\d\n{mark}]\d{{3}}){this}\d+(?![\d.,])"
     other_mark_twice = rf"{other}\d{{2,3}}{other}\d{{3}}"
     return re.compile(f"{no_group_after}|{no_group_before}|{other_mark_twice}", re.MULTILINE)
 
@@ -58,6 +58,8 @@ def parse_number(text: str, decimal: str) -> Number | None:
     match = _NUMBER.fullmatch(text)
     if not match or not _DIGITS[decimal].fullmatch(match["digits"]):
         return None
+    if match["exponent"] and _OTHER_MARK[decimal] in match["digits"]:
+        return None  # A mantissa has no thousands.
     signs = [match[group] for group in ("open", "sign", "inner_sign", "minus") if match[group]]
     if len(signs) > 1 or (match["currency"] and match["unit"]):
         return None
@@ -95,7 +97,7 @@ def parse_numbers(
     cells: pa.StringArray,
     decimal: str,
     words: Mapping[str, float],
-    in_own_unit: Callable[[Number], float | None],
+    in_column_unit: Callable[[Number], float | None],
 ) -> np.ndarray:
     """`words` gives the value of cells that are no numbers, such as the user's word for missing."""
     if (values := plain_numbers(cells, decimal)) is not None:
@@ -105,7 +107,7 @@ def parse_numbers(
         if words and fold(text) in words:
             return words[fold(text)]
         number = parse_number(text, decimal)
-        value = number and in_own_unit(number)
+        value = number and in_column_unit(number)
         if value is None:
             problem = "is not a number" if number is None else "has another unit than the column"
             if number is None and parse_either_way(text):

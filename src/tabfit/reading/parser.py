@@ -1,16 +1,19 @@
 """The one path from cells to typed columns, at fit and at predict."""
 
 import math
+import re
 from collections.abc import Iterator, Sequence
 from functools import partial
 from itertools import islice
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from tabfit.errors import TabfitError, listing
 from tabfit.reading import dates
 from tabfit.reading.conventions import Conventions
+from tabfit.reading.durations import from_timedeltas, parse_clock, parse_duration, parse_times
 from tabfit.reading.formats import naming_damage
 from tabfit.reading.numbers import SIGN, Number, map_distinct, parse_either_way, parse_numbers
 from tabfit.reading.rows import Levels, Rows
@@ -60,17 +63,17 @@ class ColumnParser:
                 f"It has {listing(source.columns) or 'none'}."
             )
         self._columns = [c for c in (*required, *optional) if c.name in self.source_names]
-        self._moments = [
-            moment
-            for moment in schema.moments
-            if self.source_names.keys() >= {*moment.parts.values()}
+        self._datetimes = [
+            spec for spec in schema.moments if self.source_names.keys() >= {*spec.parts.values()}
         ]
+        self._is_version_1 = schema.version == 1
         self._missing = {fold(text) for text in (*schema.missing, *reading.missing)}
         numbers = filter(None, map(parse_either_way, self._missing))
         self._words = dict.fromkeys(self._missing, math.nan)
         self._missing_numbers = [number.value for number in numbers]
         kinds = {self.source_names[c.name]: c.kind for c in self._columns if c.kind}
         self.spellings: dict[str, dict[str, str]] = {}
+        self.zones: dict[str, set[str | None]] = {}
         self.conventions = Conventions(source, schema, reading, kinds)
 
     def batches(self) -> Iterator[tuple[Cells, Rows]]:
@@ -93,11 +96,13 @@ class ColumnParser:
                 if column.name in self._extra:
                     continue
                 raise self.source.cell_error(name, error.value, _advice(error, column)) from None
-        for moment in self._moments:
-            rows.values[moment.name] = self._assembled(moment, rows)
+        for spec in self._datetimes:
+            rows.values[spec.name] = self._assembled(spec, rows)
         return rows
 
     def _categories(self, column: Column, cells: pa.Array) -> Levels:
+        if cells.type == pa.float32() and not self._is_version_1:
+            cells = cells.cast(pa.string()).cast(pa.float64())  # 0.7, not 0.699999988.
         encoded = cells.dictionary_encode(null_encoding="encode")
         texts = list(map(as_text, encoded.dictionary.to_pylist()))
         keys = [category_key(text, column.keeps_case) for text in texts]
@@ -111,41 +116,63 @@ class ColumnParser:
         cells = batch[name]
         if cells.type == pa.string():
             day_first = partial(self.conventions.day_first, name, column.name, batch)
-            return dates.parse_dates(cells, day_first, self._missing)
-        if pa.types.is_timestamp(cells.type):
-            return dates.from_timestamps(cells)
-        return dates.from_numbers(self._cleared(cells.to_numpy(zero_copy_only=False)))
+            seconds = dates.parse_dates(cells, day_first, self._missing, column.first_year)
+        elif pa.types.is_timestamp(cells.type):
+            seconds = dates.from_timestamps(cells)
+        else:
+            seconds = dates.from_numbers(self._cleared(cells.to_numpy(zero_copy_only=False)))
+        if column.zone:
+            return dates.in_zone(cells, seconds, column.zone)
+        if None not in (zones := self.zones.setdefault(column.name, set())) and len(zones) < 2:
+            zones |= dates.zones_of(cells, seconds)
+        return np.floor(seconds) if self._is_version_1 else seconds
 
     def _numbers(self, column: Column, name: str, batch: Cells) -> np.ndarray:
-        cells = batch[name]
+        cells, has_sign = batch[name], None
+        if isinstance(cells, pa.DurationArray) and column.form != "plain":
+            return from_timedeltas(cells) / dates.HOUR
+        if isinstance(cells, pa.DurationArray) and self._is_version_1:
+            return from_timedeltas(cells)
+        if isinstance(cells, pa.TimestampArray | pa.DurationArray):
+            raise CellError(cells[0].as_py(), "is not a number")
         if not isinstance(cells, pa.StringArray):
-            if isinstance(cells, pa.TimestampArray):
-                raise CellError(cells[0].as_py(), "is not a number")
-            return _unless_bare_share(column, self._cleared(cells.to_numpy(zero_copy_only=False)))
-        if column.form == "clock":
-            return dates.parse_clocks(cells, self._missing) / dates.HOUR
-        if column.form == "month name":
+            values = cells.to_numpy(zero_copy_only=False)
+        elif column.form == "month name":
             return map_distinct(cells, _month_number)
-        decimal = self.conventions.decimal(name, batch, column.counts_thousands)
-        words = self._words | TRUTH_VALUES if column.is_fraction else self._words
-        has_percent = column.unit == "%" and holds(cells, b"%", "％".encode())
-        in_own_unit = partial(_in_unit_of, column, has_percent)
-        values = self._cleared(parse_numbers(cells, decimal, words, in_own_unit))
-        return values if has_percent else _unless_bare_share(column, values)
+        elif column.form != "plain":
+            seconds = parse_times(cells, partial(parse_time, column), self._missing)
+            return (np.floor(seconds) if self._is_version_1 else seconds) / dates.HOUR
+        else:
+            decimal = self.conventions.decimal(name, batch, column.counts_thousands)
+            words = self._words | TRUTH_VALUES if column.is_fraction else self._words
+            values = parse_numbers(cells, decimal, words, partial(_in_unit_of, column))
+            if holds(cells, b"%", "％".encode()):
+                signed = pc.match_substring_regex(cells, "[%％]").fill_null(False)
+                has_sign = signed.to_numpy(zero_copy_only=False)
+        values = self._cleared(values)
+        if has_sign is None and column.unit != "%":
+            return values
+        has_sign = np.zeros(len(values), dtype=bool) if has_sign is None else has_sign
+        return self.conventions.shares(column, name, values, has_sign)
 
     def _cleared(self, values: np.ndarray) -> np.ndarray:
+        """As float64, with NaN for infinities and for the codes in `data.missing`."""
+        codes = np.array(self._missing_numbers)
+        if len(codes):
+            # A code like -999.9 is another number once it has been a float32.
+            with np.errstate(over="ignore"):
+                narrowed = codes[(codes % 1 != 0) | (values.dtype == np.float32)].astype(np.float32)
+            codes = np.append(codes, narrowed)
         values = values.astype(np.float64, copy=False)
-        unusable = np.isinf(values)
-        if self._missing_numbers:
-            unusable |= np.isin(values, self._missing_numbers)
+        unusable = np.isinf(values) | np.isin(values, codes) if len(codes) else np.isinf(values)
         return np.where(unusable, np.nan, values) if unusable.any() else values
 
-    def _assembled(self, moment: DatetimeSpec, rows: Rows) -> np.ndarray:
-        parts = {part: rows.values[name] for part, name in moment.parts.items()}
+    def _assembled(self, spec: DatetimeSpec, rows: Rows) -> np.ndarray:
+        parts = {part: rows.values[name] for part, name in spec.parts.items()}
         for part, values in parts.items():
             low, high = PART_RANGES.get(part, (-np.inf, np.inf))
             if (wrong := (values < low) | (values > high)).any():
-                name = self.source_names[moment.parts[part]]
+                name = self.source_names[spec.parts[part]]
                 value = as_text(values[wrong][0].item())
                 raise self.source.cell_error(name, value, f"is not a valid {part}.")
         seconds = parts.get("date")
@@ -155,29 +182,23 @@ class ColumnParser:
         if "hour" not in parts:
             return seconds
         clock = parts["hour"] * dates.HOUR + parts.get("minute", 0) * 60
-        return seconds - seconds % dates.DAY + np.round(np.nan_to_num(clock))
+        clock = np.round(np.nan_to_num(clock), 0 if self._is_version_1 else 6)
+        return dates.to_microseconds(seconds - seconds % dates.DAY + clock)
 
 
-def _in_unit_of(column: Column, beside_percent: bool, number: Number) -> float | None:
-    if beside_percent and not number.unit:
-        _unless_bare_share(column, np.array([number.value]))
-    if number.unit in ("", column.unit):
-        return number.value
-    if column.unit or not SIGN.fullmatch(number.unit):
-        return None
-    return number.value / 100 if number.unit == "%" and column.is_fraction else number.value
+def _in_unit_of(column: Column, number: Number) -> float | None:
+    """A currency or percent sign may be added to a column that had no unit."""
+    fits = number.unit in ("", column.unit) or (not column.unit and SIGN.fullmatch(number.unit))
+    return number.value if fits else None
 
 
-def _unless_bare_share(column: Column, values: np.ndarray) -> np.ndarray:
-    """A spreadsheet stores 50% as 0.5."""
-    if (
-        column.unit == "%"
-        and not column.is_fraction
-        and 0 < np.abs(np.nan_to_num(values)).max() <= 1
-    ):
-        value = as_text(values[np.nan_to_num(values) != 0][0].item())
-        raise CellError(value, "could be a share or a percentage, in a column of % signs")
-    return values
+def parse_time(column: Column, text: str) -> float | None:
+    """Seconds, for a cell of a column of times. A bare number of a duration is hours."""
+    if column.form == "clock" and (seconds := parse_clock(text)) is not None:
+        return seconds
+    if column.form != "clock" and re.fullmatch(r"\s*\d{1,9}(\.\d+)?\s*", text):
+        return float(text) * dates.HOUR
+    return parse_duration(text, minutes_first=column.form == "m:ss")
 
 
 def _month_number(text: str) -> float:

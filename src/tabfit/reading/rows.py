@@ -42,7 +42,10 @@ class Rows:
         return Rows(
             len(index),
             {name: values[index] for name, values in self.values.items()},
-            {name: Levels(own.codes[index], own.keys) for name, own in self.levels.items()},
+            {
+                name: Levels(levels.codes[index], levels.keys)
+                for name, levels in self.levels.items()
+            },
         )
 
     def only(self, names: list[str]) -> "Rows":
@@ -50,11 +53,11 @@ class Rows:
         return Rows(self.count, values, {n: self.levels[n] for n in names if n in self.levels})
 
     def to_arrow(self) -> pa.Table:
-        levels = {
-            name: pa.DictionaryArray.from_arrays(own.codes, pa.array(own.keys, pa.string()))
-            for name, own in self.levels.items()
+        categories = {
+            name: pa.DictionaryArray.from_arrays(levels.codes, pa.array(levels.keys, pa.string()))
+            for name, levels in self.levels.items()
         }
-        return pa.table(self.values | levels)
+        return pa.table(self.values | categories)
 
     @classmethod
     def from_arrow(cls, table: pa.Table) -> "Rows":
@@ -76,8 +79,8 @@ class Rows:
         for name in batches[0].levels:
             known: dict[str, int] = {}
             codes = []
-            for own in (batch.levels[name] for batch in batches):
-                renumbered = [known.setdefault(key, len(known)) for key in own.keys]
-                codes.append(np.array(renumbered, np.int32)[own.codes])
+            for levels in (batch.levels[name] for batch in batches):
+                renumbered = [known.setdefault(key, len(known)) for key in levels.keys]
+                codes.append(np.array(renumbered, np.int32)[levels.codes])
             rows.levels[name] = Levels(np.concatenate(codes), list(known))
         return rows

@@ -11,26 +11,37 @@ Role = Literal["feature", "target", "weight", "helper", "left out"]
 
 
 class Column(Record):
+    """One column: what it holds, what it is for, and how training spelt it."""
+
     name: str
     kind: Kind | None
     role: Role
     """A helper is read for the split or for lags, but is no feature itself."""
     reason: str
+    """For people to read."""
     unit: str = ""
     is_fraction: bool = False
-    """Its values lay within ±1, so `12%` means 0.12 here. With a unit: some of them did."""
+    """Its values lay within ±1, so `yes` may stand for 1."""
+    size: float = 0
+    """What nine in ten of its values stayed below, to one digit: it tells 12 from 12%."""
     counts_thousands: bool = False
     """Its values were whole and reached the thousands, so `1.250` means 1250 here."""
     spellings: dict[str, str] = {}
     """How the first categories were written, where that differs from their keys."""
     keeps_case: bool = False
-    form: Literal["plain", "clock", "month name"] = "plain"
+    form: Literal["plain", "clock", "h:mm", "m:ss", "month name"] = "plain"
+    """`h:mm` and `m:ss` are durations, and say what `44:46` means. Times are read as hours."""
+    first_year: int = 1969
+    """The start of the hundred years that two digits stand for."""
+    zone: str | None = None
+    """The time zone that all its training times shared, to which others are converted."""
 
     def shown(self, key: str) -> str:
         return self.spellings.get(key, key)
 
     @property
     def label(self) -> str:
+        """The role as `inspect` shows it."""
         return self.kind if self.kind and self.role == "feature" else self.role
 
 
@@ -42,6 +53,8 @@ class DatetimeSpec(Record):
 
 
 class Schema(Record):
+    """A table's columns, and the conventions of the file that it came from."""
+
     columns: list[Column]
     moments: list[DatetimeSpec]
     missing: list[str]
@@ -49,6 +62,8 @@ class Schema(Record):
     separator: str | None
     decimal: str | None = None
     day_first: dict[str, bool] = Field(default_factory=dict)
+    version: Literal[1, 2] = 1
+    """Under 1, `12%` is 12, a timedelta is seconds, and fractions of a second are cut off."""
 
     def with_role(self, *roles: Role) -> list[Column]:
         return [column for column in self.columns if column.role in roles]

@@ -2,27 +2,33 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, islice, pairwise
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from tabfit.errors import TabfitError, counted
-from tabfit.reading.layout import Expected, Row, blank_rows, find_layout, is_remark, total_rows
+from tabfit.reading.footers import blank_rows, footer_rows, is_note, total_rows
+from tabfit.reading.layout import Expected, Row, find_layout, is_remark
 from tabfit.reading.limits import batch_rows
 from tabfit.reading.text import fold
 from tabfit.settings.schema import ReadingSettings
 
-# Columns by name: text, or the numbers and timestamps of a format that has them.
+# Columns by name: text, or the numbers, timestamps and durations of a format that has them.
 Cells = dict[str, pa.Array]
 
 
 class Source:
+    """An open table. `notes` gathers what the user should hear about how it was read."""
+
     name: str
     columns: list[str]
     separator: str | None = None
     least_rows = 0
     """As far as can be told without reading them, so that too many are refused at once."""
     declared_categories: frozenset[str] = frozenset()
+    stores_shares = False
+    """Whether a cell that is shown as 12% holds 0.12."""
 
     def __init__(self, name: str) -> None:
         self.name = name
@@ -63,17 +69,27 @@ class Sheet(Source):
         layout = find_layout([row for _, row in head], reading, expected, self.name)
         self._expected = expected
         self.columns, self.first_row = layout.names, layout.first_row
+        self._least_cells = len(layout.names) - layout.empty_columns
         if layout.has_units_row:
             number = head[layout.first_row - 1][0]
             self.notes["units"] = f"Skipped {self.place} {number}: it holds units, not data."
 
     def batches(self) -> Iterator[Cells]:
         totals = 0
-        for table, following in pairwise(chain(self._tables_without_blanks(), [None])):
-            rows = total_rows(table, following is None, self._expected)
+        tables: Iterable[Any] = chain(self._tables_without_blanks(), [None])
+        for table, following in pairwise(tables):
+            if following is None and (count := footer_rows(table, self._expected)):
+                label = next(cell for c in table.columns if (cell := c[-count].as_py().strip()))
+                self.notes["footer"] = (
+                    f"Skipped {counted(count, 'row')} of totals or notes below the table, from "
+                    f"{label[:40]!r} on."
+                )
+                table = table.slice(0, len(table) - count)
+            rows = total_rows(table, self._expected)
             if totals := totals + len(rows):
                 self.notes["totals"] = f"Skipped {counted(totals, 'row')} of totals."
-            yield as_cells(_without(table, rows))
+            if len(table):
+                yield as_cells(_without(table, rows))
 
     def _tables_without_blanks(self) -> Iterator[pa.Table]:
         for table in self.tables():
@@ -85,7 +101,7 @@ class Sheet(Source):
                 yield _without(table, blank)
 
     def tables(self, skip: int = 0) -> Iterator[pa.Table]:
-        rows = (self._fitted(*numbered) for numbered in islice(self._body(), skip, None))
+        rows = self._fitted(islice(self._body(), skip, None))
         while batch := list(islice(rows, batch_rows(len(self.columns)) // 4 + 1)):
             columns = [pa.array(column, pa.string()) for column in zip(*batch, strict=True)]
             yield pa.table(columns, names=self.columns)
@@ -97,20 +113,32 @@ class Sheet(Source):
     def _body(self) -> Iterable[tuple[int, Row]]:
         return ((n, row) for n, row in islice(self.rows(), self.first_row, None) if row)
 
-    def _fitted(self, number: int, row: Row) -> Row:
+    def _fitted(self, rows: Iterable[tuple[int, Row]]) -> Iterator[Row]:
+        """Each row at the header's width. Only notes below the table may have another."""
+        width, note = len(self.columns), None
+        for number, row in rows:
+            if len(row) == width and not note:
+                yield row
+            elif is_remark(row) or not "".join(row).strip():
+                yield [""] * width
+            elif len(row) >= self._least_cells and not "".join(row[width:]).strip():
+                if note and not is_note(row):
+                    raise self._ragged(*note)
+                yield [*row, *[""] * (width - len(row))][:width]
+            elif is_note(row):
+                note = note or (number, row)
+                self.notes.setdefault("notes", f"Skipped the notes from {self.place} {number} on.")
+            else:
+                raise self._ragged(*(note or (number, row)))
+
+    def _ragged(self, number: int, row: Row) -> TabfitError:
         width = len(self.columns)
-        if len(row) == width:
-            return row
-        if is_remark(row) or not "".join(row).strip():
-            return [""] * width
-        if len(row) < width or "".join(row[width:]).strip():
-            surplus = next((f" (surplus: {cell!r})" for cell in row[width:] if cell.strip()), "")
-            raise TabfitError(
-                f"{self.name}, {self.place} {number} has {counted(len(row), 'value')}{surplus}, "
-                f"but the header has {width}. Correct or remove it; a value that holds the "
-                "separator needs quotes."
-            )
-        return row[:width]
+        surplus = next((f" (surplus: {cell!r})" for cell in row[width:] if cell.strip()), "")
+        return TabfitError(
+            f"{self.name}, {self.place} {number} has {counted(len(row), 'value')}{surplus}, but "
+            f"the header has {width}. Correct or remove it; a value that holds the separator needs "
+            "quotes."
+        )
 
 
 def as_cells(table: pa.Table) -> Cells:

@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Container, Iterable, Sequence
+from decimal import Decimal
 
 import pyarrow as pa
 
@@ -13,7 +14,7 @@ EXCEL_ERRORS = {"#n/a", "#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null
 MISSING_CATEGORIES = {"", "?", "n/a", "nan", "null", "<na>", "\\n", "(blank)", *EXCEL_ERRORS}
 MISSING_VALUES = MISSING_CATEGORIES | {
     *("na", "n.a.", "none", "nil", "nat", "missing", "unknown", "k.a."),
-    *("-", "--", "---", ".", "..", "..."),
+    *("-", "--", "---", ".", "..", "...", ":"),
 }
 
 TRUTH_VALUES = {"true": 1.0, "yes": 1.0, "1": 1.0, "false": 0.0, "no": 0.0, "0": 0.0}
@@ -67,7 +68,7 @@ def find_names(wanted: Iterable[str], names: Sequence[str]) -> dict[str, str]:
         for name in names:
             by_key.setdefault(name_key(name), []).append(name)
         alike = {name: by_key.get(name_key(name), []) for name in others}
-        found |= {name: own[0] for name, own in alike.items() if len(own) == 1}
+        found |= {name: matches[0] for name, matches in alike.items() if len(matches) == 1}
     return found
 
 
@@ -89,6 +90,8 @@ def unused_name(name: str, taken: Container[str], suffix: str = "'") -> str:
 
 def as_text(value: object) -> str:
     """A Python value as a cell, spelt so that it can be read in only one way."""
+    if isinstance(value, Decimal) and value.is_finite() and value != int(value):
+        value = float(value)
     if isinstance(value, float):
         text = f"{value:.0f}" if value.is_integer() and abs(value) < 1e18 else str(value)
         return text + "0" if re.fullmatch(r"-?[1-9]\d{0,2}\.\d{3}", text) else text

@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from tabfit.errors import listing
 from tabfit.reading.conventions import Conventions
 from tabfit.reading.limits import MAX_ROWS, check_limit
 from tabfit.reading.parser import ColumnParser
@@ -16,7 +17,6 @@ from tabfit.reading.schema import Column, Role, Schema
 from tabfit.reading.source import Source
 from tabfit.reading.text import tidy
 from tabfit.settings.schema import DataSettings
-from tabfit.table.placeholders import placeholder_notes
 from tabfit.table.roles import decide_roles
 from tabfit.table.table import Table
 
@@ -51,7 +51,9 @@ def read_table(
     _remember_conventions(schema, parser.conventions, data)
     for column in schema.with_role(*READ_ROLES):
         _remember_habits(column, parser.spellings.get(column.name, {}), first)
-    table.notes += placeholder_notes(first, schema)
+    for name, zones in parser.zones.items():
+        schema.column(name).zone = zones.pop() if len(zones) == 1 else None
+    table.notes += _placeholder_notes(first, schema)
     return table
 
 
@@ -62,7 +64,7 @@ def _writer(file: Path, schema: pa.Schema, categories: list[str]) -> pq.ParquetW
 
 
 def _remember_conventions(schema: Schema, found: Conventions, data: DataSettings) -> None:
-    """For a later file that does not prove its own."""
+    """Store the file's conventions, for a later file that does not prove its own."""
     marks = list(found.decimals.values())
     schema.decimal = data.decimal or max(marks, key=marks.count, default=None)
     schema.day_first = found.orders
@@ -96,3 +98,31 @@ def _leave_out_constants(
     for column in schema.with_role("feature"):
         if len(seen[column.name]) == 1 and column.name not in needed:
             column.role, column.reason = "left out", "constant"
+
+
+def _placeholder_notes(rows: Rows, schema: Schema) -> list[str]:
+    """A note for each number, like -999, that seems to stand for "missing"."""
+    suspects: dict[float, list[str]] = {}
+    for column in schema.with_role("target", "feature"):
+        values = rows.values[column.name] if column.kind == "number" else np.empty(0)
+        values = values[~np.isnan(values)]
+        for extreme in {values.min(), values.max()} if len(values) else ():
+            if _is_round(extreme) and _is_frequent_and_apart(extreme, values):
+                suspects.setdefault(extreme, []).append(column.name)
+    return [
+        f"{value:.0f} looks like a code for missing in {listing(names, 3)}. "
+        f"If it is, set data.missing=[{value:.0f}]."
+        for value, names in suspects.items()
+    ]
+
+
+def _is_round(value: float) -> bool:
+    is_nines = set(f"{abs(value):.0f}") == {"9"} and abs(value) >= 99
+    return not value % 1 and (is_nines or (value <= -100 and value % 100 == 0))
+
+
+def _is_frequent_and_apart(extreme: float, values: np.ndarray) -> bool:
+    rest = values[values != extreme]
+    if not len(rest) or len(values) - len(rest) < max(3, 0.005 * len(values)):
+        return False
+    return bool(np.abs(rest - extreme).min() > 2 * rest.std() or extreme < 0 <= rest.min())

@@ -1,27 +1,39 @@
-"""Giving each column of a table its role."""
+"""Giving each column of a table its role, and joining those that make up a point in time."""
 
 from collections.abc import Collection
+from enum import Enum
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from tabfit.errors import TabfitError, listing
+from tabfit.reading.dates import DAY, parse_dates
 from tabfit.reading.formats import naming_damage
-from tabfit.reading.schema import Column, Kind, Schema
+from tabfit.reading.parser import PART_RANGES
+from tabfit.reading.schema import Column, DatetimeSpec, Kind, Schema
 from tabfit.reading.source import Source
-from tabfit.reading.text import fold, name_words, require_name
+from tabfit.reading.text import CellError, fold, name_words, require_name, unused_name
 from tabfit.settings.schema import DataSettings
-from tabfit.table.datetimes import find_moments
-from tabfit.table.kinds import Finding, find_kind, part_named
-from tabfit.table.letter_case import settle_case
+from tabfit.table.kinds import Finding, find_kind, part_named, settle_case
 
 SAMPLE_CELLS = 50_000
 ID_WORDS = {"id", "no", "nr", "number", "index", "key", "row", "unnamed"}
+CLOCK_NAMES = {"time", "time of day", "clock", "uhrzeit", "zeit", "local time", "time utc"}
+
+
+class Identifier(Enum):
+    """The ways in which a column says nothing about new rows, each with the reason shown."""
+
+    COUNTER = "a row counter"
+    NUMBER = "an id: each row has its own"
+    CODE = "an id: nearly every row has its own"
+    TEXT = "free text"
 
 
 def decide_roles(source: Source, data: DataSettings, helpers: Collection[str] = ()) -> Schema:
-    """`helpers` are columns that the split or the lags read, even if they are no features."""
+    """The schema of a source. `helpers` are read for the split or lags, even if no features."""
 
     def named(name: str | None, setting: str) -> str | None:
         return name and require_name(name, source.columns, setting)
@@ -35,6 +47,7 @@ def decide_roles(source: Source, data: DataSettings, helpers: Collection[str] = 
     with naming_damage(source.name):
         findings = _findings(source, data, given)
 
+    counters = []
     for name, finding in findings.items():
         column = finding.column
         if name in (target, weight):
@@ -44,27 +57,29 @@ def decide_roles(source: Source, data: DataSettings, helpers: Collection[str] = 
             _leave_out(column, "named in data.drop" if name in dropped else "empty")
         elif name in chosen:
             column.reason = "set in data.roles"
-        elif reason := _identifier(finding):
-            _leave_out(column, reason)
+        elif identifier := _identifier(finding):
+            _leave_out(column, identifier.value)
+            counters += [column] if identifier is Identifier.COUNTER else []
         column.keeps_case = name in cased
-        if column.label == "category" and name not in cased and (note := settle_case(finding)):
+        is_category = column.role == "feature" and column.kind == "category"
+        if is_category and name not in cased and (note := settle_case(finding)):
             source.notes.setdefault("case", note)
 
     columns = [finding.column for finding in findings.values()]
     if not any(column.role == "feature" for column in columns):
-        for column in columns:
-            if column.reason == "a row counter":
-                column.role, column.reason = "feature", "counts the rows, but is the only feature"
+        for column in counters:
+            column.role, column.reason = "feature", "counts the rows, but is the only feature"
     for column in columns:
         if column.role == "left out" and column.kind and column.name in helpers:
             column.role = "helper"
     free = {name: one for name, one in findings.items() if one.column.role in ("feature", "helper")}
     return Schema(
         columns=columns,
-        moments=find_moments(free, chosen, taken=source.columns),
+        moments=_find_datetimes(free, chosen, taken=source.columns),
         missing=data.missing,
         headerless_names=data.columns,
         separator=source.separator,
+        version=2,
     )
 
 
@@ -78,10 +93,10 @@ def _findings(
     for batch in source.batches():
         for name in unsettled:
             finding = find_kind(name, batch[name][:SAMPLE_CELLS], missing, given.get(name))
-            if finding.column.reason == "empty":
+            if finding.is_empty:
                 finding = find_kind(name, batch[name], missing, given.get(name))
             findings[name] = finding
-        if not (unsettled := [n for n in unsettled if findings[n].column.reason == "empty"]):
+        if not (unsettled := [n for n in unsettled if findings[n].is_empty]):
             break
     if not findings:
         raise TabfitError(f"{source.name} has no rows of data.")
@@ -95,15 +110,14 @@ def _leave_out(column: Column, reason: str) -> None:
 def _require_numbers(finding: Finding, source: Source) -> None:
     if finding.numbers is None or not len(finding.numbers):
         examples = listing(str(cell) for cell in finding.cells.unique()[:3].to_pylist())
-        found = "is empty" if finding.column.reason == "empty" else f"holds {examples}"
+        found = "is empty" if finding.is_empty else f"holds {examples}"
         raise TabfitError(
             f"{source.name}: column {finding.column.name!r} must hold numbers, but {found}. "
             "tabfit predicts numbers, not classes."
         )
 
 
-def _identifier(finding: Finding) -> str | None:
-    """Why the column says nothing about new rows, if so."""
+def _identifier(finding: Finding) -> Identifier | None:
     column, values = finding.column, finding.numbers
     if column.kind == "category":
         cells = finding.cells.cast(pa.string()).drop_null()
@@ -112,17 +126,74 @@ def _identifier(finding: Finding) -> str | None:
         if len(cells) < 10 or distinct <= 0.5:
             return None
         if pc.mean(pc.count_substring(pc.utf8_trim_whitespace(cells), " ")).as_py() >= 1.5:
-            return "free text"
-        return "an id: nearly every row has its own" if distinct >= 0.95 else None
-    if column.kind != "number" or values is None or len(values) < 10 or (values % 1).any():
+            return Identifier.TEXT
+        return Identifier.CODE if distinct >= 0.95 else None
+    is_plain = (column.kind, column.form, column.unit) == ("number", "plain", "")
+    if not is_plain or values is None or len(values) < 10 or (values % 1).any():
         return None
     distinct_values = np.unique(values)
     in_order = len(values) >= 50 or (np.diff(values) == 1).all()
     first, last = distinct_values[0], distinct_values[-1]
     counts_up = first in (0, 1) and last - first + 1 == len(values) == len(distinct_values)
     if counts_up and in_order and not part_named(column.name):
-        return "a row counter"
+        return Identifier.COUNTER
     words = name_words(column.name)
     if len(distinct_values) >= 0.99 * len(values) and ID_WORDS.intersection(words[-1:]):
-        return "a row counter" if (np.diff(values) == 1).all() else "an id: each row has its own"
+        return Identifier.COUNTER if (np.diff(values) == 1).all() else Identifier.NUMBER
     return None
+
+
+def _find_datetimes(
+    findings: dict[str, Finding], chosen: Collection[str | None], taken: Collection[str]
+) -> list[DatetimeSpec]:
+    """One for each date column, joined with a time column; or one from year, month and day."""
+    parts: dict[Any, str] = {}
+    for name, finding in findings.items():
+        if name not in chosen and (part := _part(finding)):
+            parts.setdefault(part, name)
+    date_columns = [name for name, finding in findings.items() if finding.column.kind == "date"]
+    if date_columns:
+        if len(date_columns) > 1 or "hour" not in parts or _has_clock(findings[date_columns[0]]):
+            return [DatetimeSpec(name=name, parts={"date": name}) for name in date_columns]
+        clock = {part: parts[part] for part in ("hour", "minute") if part in parts}
+        parts = {"date": date_columns[0]} | clock
+    elif not parts.keys() >= {"year", "month"}:
+        return []
+    elif "day" not in parts:
+        parts.pop("hour", None)
+    if "hour" not in parts:
+        parts.pop("minute", None)
+
+    name = unused_name("+".join(parts.values()), taken, "+")
+    for part, source in parts.items():
+        column = findings[source].column
+        column.kind = "date" if part == "date" else "number"
+        column.reason = f"part of the date {name}"
+    return [DatetimeSpec(name=name, parts=parts)]
+
+
+def _part(finding: Finding) -> str | None:
+    column, values = finding.column, finding.numbers
+    part = part_named(column.name)
+    if column.form == "clock":  # By name, as a sunrise or a lap time is no part of the row's date.
+        is_clock = part == "hour" or " ".join(name_words(column.name)) in CLOCK_NAMES
+        return "hour" if is_clock else None
+    if column.form == "month name":
+        return "month"
+    if part is None or column.kind != "number" or values is None or (values % 1).any():
+        return None
+    low, high = PART_RANGES[part]
+    # A slip among them is reported when the rows are typed.
+    return part if np.mean((values >= low) & (values <= high)) > 0.99 else None
+
+
+def _has_clock(finding: Finding) -> bool:
+    if finding.numbers is not None:
+        return bool((finding.numbers % 1).any() or finding.numbers.min() > 1e8)
+    cells = finding.cells[:1000].cast(pa.string())
+    for day_first in (lambda: True, lambda: False):
+        try:
+            return bool(np.nan_to_num(parse_dates(cells, day_first, ()) % DAY).any())
+        except CellError:
+            continue
+    return False

@@ -83,7 +83,10 @@ def _statistics(column: Column, rows: Rows) -> dict[str, Cell]:
     values = rows.values.get(column.name, np.empty(0))
     if not len(values := values[~np.isnan(values)]):
         return {}
-    low, median, high = (_shown(column, value) for value in np.quantile(values, [0, 0.5, 1]))
+    quantiles = np.quantile(
+        values, [0, 0.5, 1], method="lower" if column.kind == "date" else "linear"
+    )
+    low, median, high = (_shown(column, value) for value in quantiles)
     statistics = {"min": low, "median": median, "max": high}
     if column.kind == "number":
         with np.errstate(over="ignore"):
