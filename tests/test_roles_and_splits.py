@@ -8,10 +8,14 @@ from tabfit.splitters import TEST, UNUSED
 from tabfit.table.leaks import find_leak
 
 
+def noisy(values, share=0.02):
+    return values * np.random.default_rng(1).normal(1, share, len(values))
+
+
 def roles(frame, *overrides):
     return {
-        own.name: (own.label, own.reason)
-        for own in prepared(frame, *overrides).table.schema.columns
+        column.name: (column.label, column.reason)
+        for column in prepared(frame, *overrides).table.schema.columns
     }
 
 
@@ -122,6 +126,25 @@ def test_what_cannot_be_split_is_named(frame, overrides, message):
         (lambda f: {"net": f.price - f.area * f.beds, "tax": f.area * f.beds}, ["net", "tax"]),
         (lambda f: {"rate": f.price / f.area}, ["area", "rate"]),
         (lambda f: {"cubed": f.price**3}, ["cubed"]),
+        (
+            lambda f: {
+                "paid": f.price.where(f.index % 25 > 0, 0),
+                "invoice": 1.19 * noisy(f.price),
+            },
+            ["paid", "invoice"],
+        ),
+        (lambda f: {"refund": -noisy(f.price).where(f.index % 3 == 0)}, ["refund"]),
+        (lambda f: {"logged": np.log(f.price) + noisy(f.price * 0 + 0.5)}, ["logged"]),
+        (lambda f: {"tier": pd.qcut(f.price, 4, labels=list("cadb")).astype(str)}, ["tier"]),
+        (
+            lambda f: {"dear": (f.price > 5000) * 1, "thousands": f.price // 1000},
+            ["dear", "thousands"],
+        ),
+        (lambda f: {"tier": pd.cut(f.price, 5).astype(str).where(f.index % 99 > 0)}, ["tier"]),
+        (lambda f: {"estimate": noisy(f.price, 0.12)}, []),
+        (lambda f: {"price": f.price * (f.beds > 1), "is_open": f.beds > 1}, []),
+        (lambda f: {"price": f.price + 20_000 * (f.beds > 2), "is_villa": f.beds > 2}, []),
+        (lambda f: {"price": f.price * (f.index < 30), "other": f.area * (f.index % 30 == 0)}, []),
     ],
 )
 def test_leaks_are_found(added, leak):
@@ -141,3 +164,51 @@ def test_rows_that_are_equal_by_chance_are_split_one_by_one():
 def test_a_sunrise_is_no_part_of_the_date():
     frame = daily(60).assign(sunrise=[f"06:{minute:02}" for minute in range(60)])
     assert prepared(frame, target="temp").split.column == "date"
+
+
+def days(start, span, rows=1500, seed=0):
+    offsets = np.random.default_rng(seed).integers(span, size=rows)
+    return pd.Timestamp(start) + pd.to_timedelta(offsets, "D")
+
+
+BIRTHS, RECENT, SPARSE = days("1940", 22_000), days("2028", 700, seed=1), days("2016", 4000)
+HOURS = pd.date_range("2030", periods=1500, freq="h")
+SHUFFLE = np.random.default_rng(0).permutation(1500)
+PEOPLE = np.arange(1500) % 150
+# Fifty countries, each with its own run of years.
+PANEL = pd.DataFrame(
+    [(f"c{n}", pd.Timestamp(1950 + n + year, 1, 1)) for n in range(50) for year in range(30)]
+).iloc[SHUFFLE]
+
+
+@pytest.mark.parametrize(
+    ("dates", "axis"),
+    [
+        ({"birth_date": BIRTHS}, None),
+        ({"DOB": BIRTHS.sort_values()}, None),
+        ({"syntymäaika": BIRTHS}, None),
+        ({"date": BIRTHS}, None),
+        ({"signupDate": RECENT.sort_values()}, None),
+        ({"x": SPARSE}, None),
+        ({"x": days("1900", 40_000).to_period("Y").to_timestamp()}, None),
+        ({"x": RECENT, "customer_id": [f"C{n}" for n in range(1500)]}, None),
+        ({"x": days("2030", 100)[PEOPLE], "who": PEOPLE}, None),
+        ({"date": RECENT[PEOPLE].sort_values(), "patient": np.sort(PEOPLE)}, None),
+        ({"x": HOURS}, "x"),
+        ({"x": HOURS[SHUFFLE]}, "x"),
+        ({"x": RECENT}, "x"),
+        ({"x": SPARSE.sort_values(ascending=False)}, "x"),
+        ({"date": SPARSE}, "date"),
+        ({"sold_on": BIRTHS}, "sold_on"),
+        ({"date": RECENT[PEOPLE], "invoice": PEOPLE}, "date"),
+        ({"signup_date": pd.date_range("2028", periods=1500)}, "signup_date"),
+        ({"country": PANEL[0].to_numpy(), "x": PANEL[1].to_numpy()}, "x"),
+        ({"born": BIRTHS, "x": RECENT, "y": SPARSE}, "x"),
+        ({"x": RECENT[PEOPLE], "who": PEOPLE, "visit": RECENT}, "visit"),
+        ({"shipped": RECENT, "ordered": RECENT.sort_values()}, "ordered"),
+    ],
+)
+def test_only_the_date_of_an_event_is_the_time_axis(dates, axis):
+    result = prepared(houses(1500).assign(**dates))
+    assert (result.split.kind, result.split.column) == ("time" if axis else "random", axis)
+    assert any("only a feature" in note for note in result.notes) == (axis is None)

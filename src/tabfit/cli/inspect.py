@@ -30,9 +30,9 @@ def inspect(arguments: Namespace) -> None:
         source = open_file(arguments.file, settings.data)
         helpers = helper_columns(source, settings)
         table = read_table(source, settings.data, helpers, Path(folder, "rows.parquet"))
+        notes = _training_notes(table, settings) if settings.data.target else []
         summary = summarise(table)
-        if settings.data.target:
-            summary.notes += _training_notes(table, settings)
+        summary.notes += notes
     if arguments.json:
         print(summary.model_dump_json(indent=1, ensure_ascii=True))
     else:

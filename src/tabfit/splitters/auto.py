@@ -1,13 +1,15 @@
-"""`split.by=auto`: by time if a date orders the rows, else at random."""
+"""`split.by=auto`: by time if a date is the time axis, else at random."""
 
 import numpy as np
 import pandas as pd
 
+from tabfit.errors import listing
 from tabfit.settings.schema import SplitSettings
 from tabfit.splitters import MIN_UNITS, Splitter
 from tabfit.splitters.random import RandomSplitter
 from tabfit.splitters.time import TimeSplitter, find_datetime
 from tabfit.table.table import Table
+from tabfit.table.time_axis import time_axes
 
 
 class AutoSplitter(Splitter):
@@ -17,7 +19,15 @@ class AutoSplitter(Splitter):
             return TimeSplitter(column=find_datetime(table, settings.column, or_number=False))
         names = [spec.name for spec in table.schema.moments]
         names = [name for name in names if _orders_rows(table.columns(name).values[name][usable])]
-        return TimeSplitter.by_only(names) if names else RandomSplitter()
+        if axes := time_axes(table, names):
+            return TimeSplitter.by_only(axes)
+        note = (
+            f"{listing(names)} seems to describe each row's subject, so it is only a feature. If "
+            "you will predict for later dates, name it in split.column."
+        )
+        if names and note not in table.notes:
+            table.notes.append(note)
+        return RandomSplitter()
 
 
 def _orders_rows(times: np.ndarray) -> bool:
