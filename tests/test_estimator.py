@@ -99,11 +99,10 @@ def test_what_training_saw_settles_a_lone_cell():
         {"area": X["area"].round(), "rate": [f"{n % 50 + 5}%" for n in range(240)]}
     )
     model = Regressor("linear").fit(frame, Y)
-    assert model.predict({"area": "1.250", "rate": "20%"}) == model.predict(
-        {"area": 1250, "rate": 20}
-    )
-    with pytest.raises(TabfitError, match="share or a percentage"):
-        model.predict({"area": 1250, "rate": 0.2})
+    expected = model.predict({"area": "1.250", "rate": "20%"})
+    assert model.predict({"area": 1250, "rate": 0.2}) == expected
+    with pytest.warns(UserWarning, match="12 counts as 12%"):
+        assert model.predict({"area": 1250, "rate": 20}) == expected
 
 
 def test_a_date_that_most_rows_lack_does_not_split_them():

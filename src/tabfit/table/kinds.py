@@ -135,8 +135,9 @@ def _form_of_times(texts: Mapping[str, int]) -> str | None:
 
 
 def _size(values: np.ndarray) -> float:
-    sizes = np.abs(values[np.isfinite(values) & (values != 0)])
-    return float(f"{np.quantile(sizes[:: len(sizes) // 1000 + 1], 0.9):.0e}") if len(sizes) else 0
+    """What nine in ten of the values stay below, to one digit."""
+    sizes = np.sort(np.abs(values[np.isfinite(values) & (values != 0)]))
+    return float(f"{sizes[len(sizes) * 9 // 10]:.0e}") if len(sizes) else 0
 
 
 def _distinct_texts(cells: pa.StringArray, missing: Collection[str]) -> dict[str, int]:
@@ -164,7 +165,7 @@ def _as_numbers(finding: Finding, values: np.ndarray, given: Kind | None) -> Fin
         column.kind, column.reason, finding.is_empty = given, "empty", True
         return finding
     column.is_fraction = bool((np.abs(values) <= 1).all())
-    column.size = _size(values)
+    column.size = min(_size(values), 100)
     words = name_words(column.name) if column.form == "plain" else []
     if not given and DATE_WORDS.intersection(words) and _are_dates(values):
         column.kind, column.reason = "date", "numbers that spell dates"
