@@ -13,7 +13,7 @@ from tabfit.reading.text import find_names
 from tabfit.records import Record
 from tabfit.settings.schema import Settings, SplitSettings
 from tabfit.splitters import Splitter, make_split
-from tabfit.table.reading import read_table
+from tabfit.table.reading import read_table, remember_sizes
 from tabfit.table.table import Table
 
 
@@ -65,6 +65,7 @@ def prepare(source: Source, settings: Settings, folder: Path | None = None) -> P
         source, settings.data, helper_columns(source, settings), folder and folder / "rows.parquet"
     )
     split, fold, unit = make_split(table, settings.split)
+    remember_sizes(table, fold >= 0)
     if split.hides_column and split.column:
         group = table.schema.column(split.column)
         group.role, group.reason = "helper", "divides the rows; new groups are unseen by design"

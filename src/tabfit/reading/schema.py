@@ -23,7 +23,7 @@ class Column(Record):
     is_fraction: bool = False
     """Its values lay within ±1, so `yes` may stand for 1."""
     size: float = 0
-    """The rough size of its values, up to 100: it tells whether 12 or 0.12 stands for 12%."""
+    """The rough size of its training values: it tells whether 12 or 0.12 stands for 12%."""
     counts_thousands: bool = False
     """Its values were whole and reached the thousands, so `1.250` means 1250 here."""
     spellings: dict[str, str] = {}

@@ -63,7 +63,7 @@ def find_kind(name: str, cells: pa.Array, missing: Collection[str], given: Kind 
         return found("date", "dates", first_year=dates.find_first_year(cells))
     if pa.types.is_duration(cells.type):
         hours = from_timedeltas(cells) / dates.HOUR
-        form: str | None = "m:ss" if _size(hours) < 1 else "h:mm"
+        form: str | None = "m:ss" if rough_size(hours) < 1 else "h:mm"
         return _as_numbers(found("number", "durations, as hours", form=form), hours, given)
     if cells.type != pa.string():
         return _as_numbers(found("number", "numbers"), cells.to_numpy(zero_copy_only=False), given)
@@ -98,7 +98,7 @@ def find_kind(name: str, cells: pa.Array, missing: Collection[str], given: Kind 
             finding = _as_numbers(finding, values, given)
             if unit == "%":
                 marked = [number.value for number in numbers.values() if number.unit == unit]
-                finding.column.size = _size(np.array(marked) / 100)
+                finding.column.size = rough_size(np.array(marked) / 100)
                 finding.column.reason = "percentages, as shares"
             return finding
         if len(numbers) > 20 and (len(units) < 3 or units[""]):  # Else codes, like seat 11C.
@@ -130,11 +130,11 @@ def _form_of_times(texts: Mapping[str, int]) -> str | None:
         if any(re.fullmatch(r"\d+:\d\d[.,]\d+", text) for text in lengths):
             return "m:ss"
         if not _mostly(texts, is_clock):
-            return "h:mm" if pairs or _size(np.array(exact)) >= dates.HOUR else "m:ss"
+            return "h:mm" if pairs or rough_size(np.array(exact)) >= dates.HOUR else "m:ss"
     return "clock" if _mostly(texts, is_clock) else None
 
 
-def _size(values: np.ndarray) -> float:
+def rough_size(values: np.ndarray) -> float:
     """What nine in ten of the values stay below, to one digit."""
     sizes = np.sort(np.abs(values[np.isfinite(values) & (values != 0)]))
     return float(f"{sizes[len(sizes) * 9 // 10]:.0e}") if len(sizes) else 0
@@ -165,7 +165,7 @@ def _as_numbers(finding: Finding, values: np.ndarray, given: Kind | None) -> Fin
         column.kind, column.reason, finding.is_empty = given, "empty", True
         return finding
     column.is_fraction = bool((np.abs(values) <= 1).all())
-    column.size = min(_size(values), 100)
+    column.size = rough_size(values)
     words = name_words(column.name) if column.form == "plain" else []
     if not given and DATE_WORDS.intersection(words) and _are_dates(values):
         column.kind, column.reason = "date", "numbers that spell dates"

@@ -16,7 +16,9 @@ from tabfit.reading.rows import Rows
 from tabfit.reading.schema import Column, Role, Schema
 from tabfit.reading.source import Source
 from tabfit.reading.text import tidy
+from tabfit.sampling import subsample
 from tabfit.settings.schema import DataSettings
+from tabfit.table.kinds import rough_size
 from tabfit.table.roles import decide_roles
 from tabfit.table.table import Table
 
@@ -55,6 +57,15 @@ def read_table(
         schema.column(name).zone = zones.pop() if len(zones) == 1 else None
     table.notes += _placeholder_notes(first, schema)
     return table
+
+
+def remember_sizes(table: Table, is_training: np.ndarray) -> None:
+    """Take each column's size again, now that it is known which rows a model may learn from."""
+    first = next(table.batches())
+    rows = subsample(np.flatnonzero(is_training[: len(first)]), 1000)
+    for column in table.schema.with_role(*READ_ROLES):
+        if column.kind == "number" and len(rows):
+            column.size = rough_size(first.values[column.name][rows])
 
 
 def _writer(file: Path, schema: pa.Schema, categories: list[str]) -> pq.ParquetWriter:
