@@ -3,12 +3,14 @@ import re
 import shlex
 import shutil
 import sys
+import tarfile
 from pathlib import Path
 
 import pytest
-from helpers import ROOT, houses, runs, shell
+from helpers import ROOT, csv_frame, houses, runs, shell
 
 import tabfit
+from tabfit.settings.compose import Composer
 from tabfit.settings.params import write_params
 
 STAGES = ["prepare", "featurize", "train", "evaluate"]
@@ -60,7 +62,7 @@ def test_an_edit_reruns_what_it_affects(checkout):
         runs()[0].data.tags["mlflow.source.git.commit"] == shell("git", "rev-parse", "HEAD").strip()
     )
     assert {"loss.png", "columns_over_time.png", "forecast.png"} <= {
-        own.name for own in Path("results/plots").iterdir()
+        file.name for file in Path("results/plots").iterdir()
     }
     shell("dvc", "plots", "show")
 
@@ -155,4 +157,71 @@ def test_init_refuses_mistakes_and_leaves_nothing(cli):
     cli("init", "p", "--data", "h.csv", "--target", "kind", fails="must hold numbers")
     assert not Path("p").exists()
     cli("init", "p", "--data", "h.csv", "--target", "price")
+    assert not list(Path("p/conf").rglob("*.*"))
+    assert Path("p/data").stat().st_mode == Path("p/conf").stat().st_mode
     cli("init", "p", "--data", "h.csv", "--target", "area", fails="already has params.yaml")
+
+
+@pytest.mark.parametrize(("file_mode", "folder_mode"), [(0o600, 0o755), (0o644, 0o700)])
+def test_a_private_table_stays_private(cli, monkeypatch, file_mode, folder_mode):
+    Path("source").mkdir(folder_mode)
+    houses().to_csv("source/h.csv", index=False)
+    Path("source/h.csv").chmod(file_mode)
+    cli("init", "p", "--data", "source/h.csv", "--target", "price")
+    monkeypatch.chdir("p")
+    assert not Path("data/h.csv").stat().st_mode & 0o077
+    Path("work").rmdir()
+    for stage in ("config", "prepare"):
+        cli("stage", stage)
+    (cached,) = (file for file in Path(".dvc/cache").rglob("*") if file.is_file())
+    for file in (cached, Path("work/table/rows.parquet"), Path("results/x"), Path("mlartifacts/x")):
+        assert any(not folder.stat().st_mode & 0o077 for folder in file.parents[:-1]), file
+
+
+def test_predictions_replace_nothing_that_the_pipeline_reads(project, cli, monkeypatch):
+    cli("train", "model=linear")
+    Path("conf/experiment").mkdir(parents=True)
+    Path("conf/experiment/other.yaml").write_text("data: {path: other.csv}")
+    Path("dvc.yaml").write_text("stages: {clean: {cmd: x, deps: [raw]}}")
+    Path("raw").mkdir()
+    for name in ("new.csv", "other.csv", "raw/a.csv", "earlier.csv"):
+        houses(5).to_csv(name, index=False)
+    Path("link.csv").symlink_to("houses.csv")
+    Path("twin.csv").hardlink_to("houses.csv")
+    predict = ["predict", project / "new.csv", "--model", "latest", "-o"]
+    tables = ["new.csv", "houses.csv", "link.csv", "twin.csv", "other.csv", "raw/../raw/a.csv"]
+    for name in [*tables, "params.yaml", "dvc.yaml", "conf/experiment/other.yaml", "mlflow.db"]:
+        before = Path(name).read_bytes()
+        cli(*predict, name, fails="would replace")
+        assert Path(name).read_bytes() == before
+    cli(*predict, "earlier.csv")
+    monkeypatch.chdir(project.parent)
+    cli(*predict, project / "houses.csv", fails="would replace")
+
+
+def test_a_project_of_0_1_0_keeps_working(cli):
+    """The archive is such a project after a sweep, `dvc repro` and `promote`, less its pictures."""
+    with tarfile.open(ROOT / "tests/formats/project-0.1.0.tar.xz") as archive:
+        archive.extractall(filter="data")
+    shell("git", "init", "-q")
+    outputs = ["prediction", "lower", "upper"]
+    expected = csv_frame(Path("expected.csv").read_text(encoding="utf-8"))[outputs].to_numpy()
+    for model in ([], ["--model", "champion"]):
+        found = csv_frame(cli("predict", "new.csv", *model).out)[outputs].to_numpy()
+        assert found == pytest.approx(expected, rel=1e-5)
+    assert re.search(r"^1 +2739a328 +55.16 ", cli("compare").out, re.MULTILINE)
+    assert "val_mae" in cli("compare", "--metric", "mae").out
+    cli("promote", fails="loses to the champion")
+
+    assert repro() == STAGES
+    assert ": 4 runs." in cli("compare").out
+    assert runs()[0].data.params["intervals.level"] == "0.8"  # An edit in its copy of conf/.
+    write_params(Path("params.yaml"), Path("params.yaml"), {"metric": "mae"})
+    assert repro() == STAGES[2:]
+
+    cli("adopt", "bc17c644")
+    adopted = Composer(Path.cwd()).compose()
+    assert (adopted.features.scaling, adopted.metric) == ("quantile", "auto")
+    assert (adopted.model.kind, adopted.model.weight_decay) == ("linear", 0.1)
+    cli("train", "model.weight_decay=10")
+    cli("promote", "latest", fails="loses to the champion, narrow")

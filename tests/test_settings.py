@@ -1,12 +1,15 @@
+import re
 import shlex
-from dataclasses import make_dataclass
+import sys
 from pathlib import Path
 
 import pytest
-from hydra.core.config_store import ConfigStore
+import yaml
+from helpers import ROOT, shell
 
 from tabfit import TabfitError
 from tabfit.settings.compose import Composer
+from tabfit.settings.digests import stage_digests, user_sources
 from tabfit.settings.naming import describe
 from tabfit.settings.overrides import sweep_expression
 from tabfit.settings.params import read_params, write_params
@@ -16,6 +19,16 @@ from tabfit.settings.project import SHIPPED
 def compose(params, *overrides):
     Path("params.yaml").write_text(params, encoding="utf-8")
     return Composer(Path.cwd()).compose(overrides)
+
+
+def write(path, text):
+    Path(path).parent.mkdir(parents=True, exist_ok=True)
+    Path(path).write_text(text, encoding="utf-8")
+
+
+def assert_the_printed_command_repeats(settings):
+    command = describe(settings, Composer(Path.cwd()))[1]
+    assert compose("", *shlex.split(command)[2:]) == settings
 
 
 def test_later_layers_win():
@@ -53,6 +66,14 @@ def test_a_projects_conf_comes_before_the_shipped_one():
         ("", ["model.lr=1,2"], "Add -m"),
         ("", ["linear"], "key=value"),
         ("experiment: line\ndata: {path: mine.csv}", [], "Set it to null in one"),
+        ("", ["model.lr=${model.lrr}"], "Cannot resolve model.lr"),
+        ("", ["seed=${split.seed}", "split.seed=${seed}"], "Cannot resolve"),
+        ("seed: '${a b'", [], "Cannot resolve seed"),
+        ("", ["~model.lrr"], "Did you mean 'model.lr'"),
+        ("", ["~seed=4"], "it is 0, not 4"),
+        ("", ["split=3"], "is a section"),
+        ("", ["trainer.callbacks=[EarlyStopping]"], "needs a _target_"),
+        ("trainer: {callbacks: [{_target_: a.B}]}", ["trainer.callbacks.1.x=2"], "has 1 item"),
         ("data: [", [], "not valid YAML"),
     ],
 )
@@ -94,12 +115,140 @@ def test_the_printed_command_gives_the_same_settings():
         "features.lags={t:[1,mean_7]}",
         "model.lr=3e-5",
     )
-    command = describe(settings, Composer(Path.cwd()))[1]
-    assert compose("", *shlex.split(command)[2:]) == settings
+    assert_the_printed_command_repeats(settings)
 
 
-def test_the_callers_own_hydra_schema_does_not_interfere(monkeypatch):
-    store = ConfigStore.instance()
-    monkeypatch.setattr(store, "repo", dict(store.repo))
-    store.store("config", make_dataclass("Theirs", [("seed", str, "theirs")]))
-    assert compose("").seed == 0
+def test_interpolations_see_every_layer(monkeypatch):
+    monkeypatch.setenv("TABLES", "/tables")
+    write("conf/model/tied.yaml", "defaults: [mlp]\nweight_decay: ${.lr}\n")
+    settings = compose(
+        "model: {name: tied}\nsplit: {seed: '${seed}'}",
+        *(
+            "seed=16",
+            "model.lr=0.5",
+            "model.layers=[${seed},8]",
+            "data.path=${oc.env:TABLES}/t.csv",
+        ),
+        *("tracking.experiment=${hydra:job.name}-${seed}", "data.target=\\${seed}"),
+    )
+    assert (settings.model.weight_decay, settings.model.layers) == (0.5, [16, 8])
+    assert (settings.split.seed, settings.tracking.experiment) == (16, "tabfit-16")
+    assert (settings.data.path, settings.data.target) == ("/tables/t.csv", "${seed}")
+    assert_the_printed_command_repeats(settings)
+    # The decay equals its default here only because the command says so.
+    untied = compose("", "model=tied", "model.lr=0.5", "model.weight_decay=0.02")
+    assert_the_printed_command_repeats(untied)
+
+
+def test_a_removed_key_is_gone_or_back_at_its_default():
+    params = """
+    experiment: line
+    data: {weight: w, roles: {a.b: date, c: number}}
+    model: {name: mlp, lr: 0.5}
+    trainer: {max_time: '00:00:01:00'}"""
+    removed = ["~data.weight=w", "~data.roles.a.b", "~model.lr", "~trainer.max_time", "~experiment"]
+    assert compose(params, *removed) == compose("", "data.roles={c:number}")
+
+
+@pytest.mark.parametrize(
+    ("params", "overrides"),
+    [
+        ("", ["trainer.callbacks=[{_target_:a.B,n:'1',on:[2]}]"]),
+        ("", ["+trainer.callbacks.b._target_=a.B", "+trainer.callbacks.b={n:'1',on:[2]}"]),
+        ("trainer: {callbacks: {_target_: a.B, n: '1', on: [2]}}", []),
+        ("trainer: {callbacks: [{_target_: a.B, n: 0, on: [2]}]}", ["trainer.callbacks.0.n='1'"]),
+        (
+            "trainer: {callbacks: {b: {_target_: a.B, n: '1', on: [2]}, c: {_target_: a.C}}}",
+            ["~trainer.callbacks.c"],
+        ),
+    ],
+)
+def test_callbacks_in_each_usual_form(params, overrides):
+    settings = compose(params, *overrides)
+    assert settings.trainer["callbacks"] == [{"_target_": "a.B", "n": "1", "on": [2]}]
+    assert_the_printed_command_repeats(settings)
+
+
+@pytest.mark.parametrize(
+    "text", ["seed: 3", "defaults: [{model: mlp}, _self_]\nseed: 3", "defaults: [_self_]\nseed: 3"]
+)
+def test_a_projects_conf_needs_only_what_differs(text):
+    expected = compose("", "model=mlp_best", "seed=3"), compose("", "experiment=line", "seed=3")
+    write("conf/config.yaml", text)
+    write("conf/model/mlp.yaml", "kind: mlp")
+    assert (compose("", "model=mlp_best"), compose("", "experiment=line")) == expected
+
+
+def test_cfg_shows_and_never_trains(project, cli):
+    shown = yaml.safe_load(
+        cli("train", "--cfg", "job", "--resolve", "split.seed=${seed}", "seed=2").out
+    )
+    assert (shown["split"]["seed"], shown["data"]["target"]) == (2, "price")
+    out = cli("train", "-m", "--cfg", "job", "model.lr=0.1,0.2", "hydra/sweeper=optuna").out
+    assert "varies model.lr=0.1,0.2" in out
+    assert yaml.safe_load(out)["model"]["lr"] == 0.1
+    sweeper = cli("train", "-c", "hydra", "-p", "hydra.sweeper", "hydra/sweeper=optuna").out
+    assert yaml.safe_load(sweeper)["n_trials"] == 32
+    cli("train", "--cfg", "job", "-p", "modle", fails="Did you mean 'model'")
+    assert sorted(path.name for path in project.iterdir()) == ["houses.csv", "params.yaml"]
+
+
+def test_the_train_digest_follows_the_users_code():
+    write("lab/__init__.py", "")
+    write("lab/hooks.py", "import json, numpy\nfrom . import limits\nclass Hook: ...")
+    write("lab/limits.py", "def late():\n    from shared import STEPS")
+    for name in ("shared", "scores", "unused"):
+        write(f"{name}.py", "STEPS = 1\n")
+    settings = compose("", "trainer.callbacks=[{_target_:lab.hooks.Hook}]", "metric=scores.cost")
+    used = ["lab/__init__.py", "lab/hooks.py", "lab/limits.py", "scores.py", "shared.py"]
+    assert sorted(user_sources(settings)) == used
+    for name in [*used, "unused.py"]:
+        before = stage_digests(settings)
+        write(name, Path(name).read_text() + "\nSTEPS = 2")
+        changed = [key for key, value in stage_digests(settings).items() if value != before[key]]
+        assert changed == (["train"] if name in used else [])
+    assert stage_digests(compose("", "metric=mae")) != stage_digests(compose(""))
+
+
+CALLER = """
+from dataclasses import dataclass
+
+import hydra
+from hydra.core.config_store import ConfigStore
+from hydra.core.global_hydra import GlobalHydra
+from hydra.core.hydra_config import HydraConfig
+
+from tabfit.settings.compose import Composer
+
+@dataclass
+class Theirs:
+    seed: str = "theirs"
+
+store = ConfigStore.instance()
+store.store("config", Theirs)
+store.store("mlp", Theirs, group="model")
+
+def state():
+    theirs = hydra.compose("config", return_hydra_config=True)
+    shared = GlobalHydra.instance().hydra, HydraConfig.instance().cfg, hydra.version.getbase()
+    return theirs.seed, theirs.hydra.job.name, sorted(store.repo), list(map(id, shared))
+
+@hydra.main(config_path=None, config_name="config", version_base="1.2")
+def main(config):
+    before = state()
+    settings = Composer(None).compose(["seed=3", "split.seed=${seed}"])
+    assert state() == before
+    print(config.seed, settings.split.seed)
+
+main()
+"""
+
+
+def test_a_callers_hydra_program_is_left_as_it_was():
+    write("caller.py", CALLER)
+    assert shell(sys.executable, "caller.py").split() == ["theirs", "3"]
+
+
+def test_only_hydras_public_modules_are_imported():
+    sources = (ROOT / "src").rglob("*.py")
+    assert not [file for file in sources if re.search(r"hydra\._", file.read_text("utf-8"))]

@@ -1,4 +1,5 @@
 import re
+import signal
 import sys
 from contextlib import ExitStack
 from pathlib import Path
@@ -16,18 +17,26 @@ from helpers import (
     shell,
     wait_until,
 )
+from pytorch_lightning import LightningModule
 
 import tabfit
 from tabfit.settings.compose import Composer
 from tabfit.sweeps.stacks import Trial, form_stacks
+from tabfit.sweeps.workers import LocalWorkers
 from tabfit.tracking.store import Store
 
 CHILD = "tags.`mlflow.parentRunId` != ''"
 
 
-def sweep(*arguments):
-    """As its own process, since it forks."""
-    return shell("tabfit", "train", "-m", *arguments)
+@pytest.fixture
+def sweep(cli):
+    """Run a sweep, and return all that it printed."""
+
+    def run(*arguments, **expectation):
+        result = cli("train", "-m", *arguments, **expectation)
+        return result.out + result.err
+
+    return run
 
 
 def test_only_like_trials_share_a_stack():
@@ -37,12 +46,12 @@ def test_only_like_trials_share_a_stack():
         for seed in range(4)
     ]
     data = dataset(houses())
-    assert [len(own) for own in form_stacks(trials, data, 2, 500, False)] == [4, 4]
-    assert [len(own) for own in form_stacks(trials[:4], data, 2, 500, False)] == [2, 2]
+    assert [len(stack) for stack in form_stacks(trials, data, 2, 500, False)] == [4, 4]
+    assert [len(stack) for stack in form_stacks(trials[:4], data, 2, 500, False)] == [2, 2]
     assert len(form_stacks(trials, data, 2, 0.01, False)) == 8
 
 
-def test_a_sweep_from_trials_to_champion(project, cli):
+def test_a_sweep_from_trials_to_champion(project, cli, sweep):
     out = sweep(*QUICK, "model.lr=0.003,1e12,0.03", "seed=0,1")
     assert "Failed: lr=1e+12 seed=0" in out
     trials = runs(CHILD, "attributes.status = 'FINISHED'")
@@ -54,9 +63,9 @@ def test_a_sweep_from_trials_to_champion(project, cli):
     for run in trials:
         assert len(tabfit.load(run.info.run_id).predict(houses())) == 240
         assert len(client.get_metric_history(run.info.run_id, "train_loss")) > 5
-        assert ("report.html" in {own.path for own in client.list_artifacts(run.info.run_id)}) == (
-            run is best
-        )
+        assert (
+            "report.html" in {file.path for file in client.list_artifacts(run.info.run_id)}
+        ) == (run is best)
 
     assert "Skipped 4 trials" in sweep(*QUICK, "model.lr=0.003,0.03,0.01", "seed=0,1")
     trials = runs(CHILD, "attributes.status = 'FINISHED'")
@@ -83,7 +92,7 @@ def test_a_sweep_from_trials_to_champion(project, cli):
     )
 
 
-def test_runs_on_other_data_are_ranked_apart(project, cli):
+def test_runs_on_other_data_are_ranked_apart(project, cli, sweep):
     houses(seed=1).to_csv("Größe.csv", index=False)
     sweep(
         "model=linear,plain_mlp",
@@ -103,10 +112,15 @@ def test_a_model_that_loses_to_the_mean_is_declined(project, cli):
 def test_a_mistyped_sweep_starts_nothing(project, cli):
     cli("train", "-m", "model.lrr=1,2", fails="Did you mean 'model.lr'")
     cli("train", "-m", "model.lr=interval(0.1,1)", fails="hydra/sweeper=optuna")
+    cli("train", "-m", "model=linear,mpl", fails="Did you mean 'mlp'")
+    cli("train", "-m", "seed=0,1", "metric=rsme", fails="Did you mean 'rmse'")
+    cli("train", "-m", "seed=0,1", "hydra/launcher=desk", fails="dask")
+    search = ["train", "-m", "hydra/sweeper=optuna", "model.loss=quantile"]
+    cli(*search, "model.quantile=choice(0.1,0.9)", fails="ranks by one figure")
     assert not Path("mlflow.db").exists()
 
 
-def test_a_search_is_stored_and_resumes(project):
+def test_a_search_is_stored_and_resumes(project, sweep):
     search = [
         "hydra/sweeper=optuna",
         "hydra.sweeper.batch_size=3",
@@ -123,15 +137,18 @@ def test_a_search_is_stored_and_resumes(project):
 
 
 @pytest.mark.parametrize("model", ["mlp", "linear"])
-def test_each_model_ships_a_search_space(project, model):
+def test_each_model_ships_a_search_space(project, sweep, model):
     assert "2 runs" in sweep("hydra/sweeper=optuna", "hydra.sweeper.n_trials=2", f"model={model}")
 
 
 @pytest.mark.parametrize("launcher", ["joblib", "submitit_local"])
 def test_hydras_own_launchers(project, launcher):
-    assert "2 runs" in sweep(
-        f"hydra/launcher={launcher}", "model=linear", "model.weight_decay=1,100"
-    )
+    arguments = [
+        f"hydra/launcher={launcher}",
+        "model=linear",
+        "model.weight_decay=${split.folds},100",
+    ]
+    assert "2 runs" in shell("tabfit", "train", "-m", *arguments)
     assert len(runs(CHILD, "attributes.status = 'FINISHED'")) == 2
 
 
@@ -180,3 +197,22 @@ def test_an_unfinished_sweep_has_no_winner(project, cli):
     cli("predict", "houses.csv", "--model", "latest", fails="has not finished")
     cli(*sweep)
     assert "weight_decay=1 " in cli("promote").out
+
+
+@pytest.mark.parametrize("name", ["SIGTERM", "SIGKILL"])
+def test_a_signal_to_a_worker_ends_the_sweep_with_its_cause(project, sweep, monkeypatch, name):
+    # From inside Lightning's loop, where its own handler of SIGTERM is in place.
+    def signal_itself(*_):
+        signal.raise_signal(getattr(signal, name))
+
+    monkeypatch.setattr(LightningModule, "on_train_batch_end", signal_itself)
+    sweep(*QUICK, "seed=0,1", fails=f"A worker was stopped by {name}")
+    assert [run.info.status for run in runs()] == ["FAILED"]
+
+
+def test_only_a_gpu_that_is_named_is_taken(monkeypatch):
+    monkeypatch.setattr("torch.cuda.device_count", lambda: 1)
+    monkeypatch.setattr("joblib.cpu_count", lambda: 2)
+    for accelerator, expected in (("auto", (False, 2)), ("gpu", (True, 1))):
+        with LocalWorkers({"accelerator": accelerator, "devices": 1}, None, 500) as workers:
+            assert (workers.on_gpu, workers.count) == expected

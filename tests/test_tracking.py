@@ -3,8 +3,13 @@ import os
 import re
 import shutil
 import signal
+import sqlite3
 import sys
-from contextlib import ExitStack
+import threading
+import traceback
+from base64 import b64encode
+from contextlib import ExitStack, contextmanager
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import mlflow
@@ -24,7 +29,9 @@ from helpers import (
 )
 
 import tabfit
+from tabfit.terminal import printable
 from tabfit.tracking import mlflow_environment
+from tabfit.tracking.runs import RunLog
 from tabfit.tracking.store import Store
 
 LONG = [
@@ -40,6 +47,28 @@ def model_folder(run):
     return Path("mlartifacts/models", run.data.tags["tabfit.model_id"], "artifacts")
 
 
+@contextmanager
+def mock_server(status_of):
+    """Its address. It answers a request with `status_of(request)`, or hangs up if that is None."""
+
+    class Handler(BaseHTTPRequestHandler):
+        def answer(self):
+            self.rfile.read(int(self.headers.get("Content-Length", 0)))
+            if status := status_of(self):
+                self.send_response_only(status)
+                self.send_header("Content-Length", "0")
+                self.end_headers()
+
+        do_GET = do_POST = do_PUT = answer
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01]).start()
+        try:
+            yield f"127.0.0.1:{server.server_port}"
+        finally:
+            server.shutdown()
+
+
 def test_one_training_is_one_whole_run(project, cli):
     result = cli("train", "model.lr=0.03", *QUICK)
     assert len(result.out.splitlines()) < 10
@@ -51,7 +80,7 @@ def test_one_training_is_one_whole_run(project, cli):
     assert (run.data.params["model.lr"], len(run.data.tags["tabfit.data_digest"])) == ("0.03", 32)
     assert len(client.get_metric_history(run.info.run_id, "val_loss")) >= 10
     assert {"config.yaml", "network.txt", "plots", "report.html"} <= {
-        own.path for own in client.list_artifacts(run.info.run_id)
+        file.path for file in client.list_artifacts(run.info.run_id)
     }
     assert (
         metrics["baseline_linear_test_rmse"]
@@ -68,7 +97,7 @@ def test_one_training_is_one_whole_run(project, cli):
 def test_the_model_folder_stands_alone(project, cli, tmp_path_factory):
     cli("train", "model=linear")
     folder = shutil.copytree(model_folder(runs()[0]), tmp_path_factory.mktemp("away") / "model")
-    assert {own.suffix for own in folder.rglob("*.*")} == {
+    assert {file.suffix for file in folder.rglob("*.*")} == {
         ".json",
         ".safetensors",
         ".yaml",
@@ -85,7 +114,7 @@ def test_the_model_folder_stands_alone(project, cli, tmp_path_factory):
     # Without the installed tabfit, the copy in the folder does the work.
     code = f"""if True:
         import sys
-        sys.path[:] = [own for own in sys.path if not own.endswith("src")]
+        sys.path[:] = [entry for entry in sys.path if not entry.endswith("src")]
         import mlflow.pyfunc
         model = mlflow.pyfunc.load_model({str(folder)!r})
         print(sys.modules["tabfit"].__file__)
@@ -160,7 +189,7 @@ def test_a_failed_training_is_marked(project, cli):
 def test_interrupted_training_resumes_in_its_run_to_the_same_result(project, cli):
     def checkpoint_time():
         return max(
-            (own.stat().st_mtime_ns for own in Path(".tabfit/checkpoints").glob("*.ckpt")),
+            (file.stat().st_mtime_ns for file in Path(".tabfit/checkpoints").glob("*.ckpt")),
             default=0,
         )
 
@@ -179,8 +208,8 @@ def test_interrupted_training_resumes_in_its_run_to_the_same_result(project, cli
     assert resumed.data.metrics["test_rmse"] == whole.data.metrics["test_rmse"]
     curves = [
         [
-            (own.step, own.value)
-            for own in Store().client.get_metric_history(run.info.run_id, "val_loss")
+            (point.step, point.value)
+            for point in Store().client.get_metric_history(run.info.run_id, "val_loss")
         ]
         for run in (whole, resumed)
     ]
@@ -244,7 +273,7 @@ def test_a_tracking_server_that_works_then_fails(project, cli, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "fixture", sorted(Path(__file__).parent.glob("formats/*")), ids=lambda path: path.name
+    "fixture", sorted(Path(__file__).parent.glob("formats/[0-9]*")), ids=lambda path: path.name
 )
 def test_every_format_version_still_predicts(fixture):
     expected = json.loads((fixture / "expected.json").read_text(encoding="utf-8"))
@@ -278,3 +307,116 @@ def test_telemetry_is_off_unless_turned_on(monkeypatch):
     del os.environ["MLFLOW_DISABLE_TELEMETRY"]
     with mlflow_environment():
         assert os.environ["MLFLOW_DISABLE_TELEMETRY"] == "true"
+
+
+@pytest.mark.parametrize("sweep", [[], ["-m", "model.weight_decay=1,100"]], ids=["one", "sweep"])
+def test_refused_uploads_lose_no_model(project, cli, monkeypatch, sweep):
+    train, trials = ["train", "model=linear", *sweep], 2 if sweep else 1
+    Store()
+    shutil.copyfile("mlflow.db", "team.db")
+    allowed = []
+
+    def status_of(request):
+        return 200 if request.command == "PUT" and allowed and allowed.pop() else 403
+
+    with mock_server(status_of) as address, monkeypatch.context() as team:
+        team.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{project / 'team.db'}")
+        Store().client.create_experiment("tabfit", f"http://{address}/files")
+        assert "403" in cli(*train, fails="Nothing was trained").err
+        allowed.append(True)  # Only the check before training passes.
+        result = cli(*train, fails="own store" if sweep else None)
+        assert re.search("403.*recorded in the project's own store", result.err)
+    assert [len(tabfit.load(run.info.run_id).predict(houses())) for run in runs()] == [240] * trials
+    assert not list(Path(".tabfit/unrecorded").iterdir())
+
+
+@pytest.mark.parametrize("sweep", [[], ["-m", "model.weight_decay=1,100"]], ids=["one", "sweep"])
+def test_a_failing_local_store_loses_no_model(project, cli, monkeypatch, sweep):
+    def fail(*_):
+        raise sqlite3.OperationalError("database is locked")
+
+    monkeypatch.setattr(RunLog, "log_model", fail)
+    monkeypatch.setattr(RunLog, "log_curves", fail)
+    monkeypatch.setattr("tabfit.tracking.logger.FLUSH_SECONDS", 0)
+    err = cli("train", "model=linear", *sweep, fails="database is locked").err
+    assert sweep or "its model is saved in a folder" in err
+    kept = re.findall("--model takes it: (.+)", err)
+    assert [len(tabfit.load(folder).predict(houses())) for folder in kept] == [240] * (
+        1 + bool(sweep)
+    )
+
+
+def test_a_store_without_its_package_is_found_out_before_training(project, cli, monkeypatch):
+    monkeypatch.setitem(sys.modules, "boto3", None)  # So that nothing can reach for the network.
+    Store().client.create_experiment("tabfit", "s3://bucket/models")
+    assert "needs the package boto3" in cli("train", fails="Nothing was trained").err
+
+
+@pytest.mark.parametrize("password", ["s3cret", "s3cret/@#s3cret"])
+def test_a_servers_password_is_sent_and_never_shown(project, cli, monkeypatch, password):
+    monkeypatch.setenv("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "0")
+    sent = set()
+
+    def status_of(request):
+        sent.add(request.headers["Authorization"])
+        return 200 if request.path == "/health" else None
+
+    with mock_server(status_of) as address:
+        monkeypatch.setenv("MLFLOW_TRACKING_URI", f"http://ada:{password}@{address}")
+        for command in ("train", "compare", "promote"):
+            assert "s3cret" not in cli(command, fails="run store failed").err
+        with pytest.raises(tabfit.TabfitError) as error:
+            tabfit.load("champion")
+        assert "s3cret" not in "".join(traceback.format_exception(error.value))
+    assert sent == {f"Basic {b64encode(f'ada:{password}'.encode()).decode()}"}
+    for scheme in ("nosuch://", "postgresql+nosuch://", ""):
+        monkeypatch.setenv("MLFLOW_TRACKING_URI", f"{scheme}ada:{password}@{address}/runs")
+        assert "s3cret" not in cli("compare", fails="Error").err
+
+
+def test_no_password_reaches_the_terminal_or_a_run():
+    text = "at mysql://ada:s3cret@127.0.0.1/x or odbc://127.0.0.1/?uid=ada&PWD=s3cret&x=1"
+    assert printable(text) == text.replace("s3cret", "***")
+    for harmless in ("http://127.0.0.1:5000/models:/a@champion", "models:/a@champion", "a@b.c"):
+        assert printable(harmless) == harmless
+
+    store = Store()
+    run = RunLog.start(store, store.experiment_id("tabfit"), text, {"note": text})
+    run.log(params={"trainer.logger": [{"uri": text}]})
+    run.log_texts({"config.yaml": text})
+    with pytest.raises(RuntimeError), run.active():
+        raise RuntimeError(text)
+    assert "***" in store.run(run.id).data.tags["tabfit.error"]
+    files = [Path("mlflow.db"), *Path("mlartifacts").rglob("*.yaml")]
+    assert [b"s3cret" in file.read_bytes() for file in files] == [False, False]
+
+
+def test_loading_leaves_the_callers_process_as_it_was(project, cli, monkeypatch):
+    cli("train", "model=linear")
+    monkeypatch.delenv("MLFLOW_LOGGING_LEVEL")
+    code = """if True:
+        import logging, os, sys, torch
+        import mlflow
+        def state():
+            names = ("", "mlflow", "alembic", "sqlalchemy.engine")
+            levels = [logging.getLogger(name).level for name in names]
+            return {*os.environ.items(), *zip(names, levels), *sys.path}
+        before = state()
+        import tabfit
+        tabfit.load("latest")
+        assert state() == before, state() ^ before"""
+    assert shell(sys.executable, "-c", code) == ""
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_an_interruption_waits_for_a_write_to_the_local_store(number):
+    store = Store()
+    run = RunLog.start(store, store.experiment_id("tabfit"), "run", {})
+    before = signal.signal(number, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt), store.writing():
+            signal.raise_signal(number)
+            run.tag("written", "yes")
+    finally:
+        signal.signal(number, before)
+    assert store.run(run.id).data.tags["written"] == "yes"

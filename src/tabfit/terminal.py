@@ -14,11 +14,16 @@ PASSWORD = re.compile(
 )
 
 
+def store_password() -> str:
+    """The one in MLFLOW_TRACKING_URI, if any."""
+    match = re.match(r"(?:[\w+]+://)?[^:]*:(.+)@", os.environ.get("MLFLOW_TRACKING_URI", ""))
+    return match[1] if match else ""
+
+
 def without_passwords(text: str) -> str:
     """With `***` for the password of any URI."""
-    # This one is known, so it is found even where the URI is malformed.
-    if match := re.match(r"(?:[\w+]+://)?[^:]*(:.+@)", os.environ.get("MLFLOW_TRACKING_URI", "")):
-        text = text.replace(match[1], ":***@")
+    if password := store_password():  # Being known, it is found even in a malformed URI.
+        text = text.replace(f":{password}@", ":***@")
     return PASSWORD.sub(r"\1\2***", text)
 
 

@@ -10,7 +10,7 @@ from hydra.core.hydra_config import HydraConfig
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from tabfit.errors import TabfitError, suggestion
+from tabfit.errors import TabfitError, counted, suggestion
 from tabfit.settings.conf import Conf, Tree
 from tabfit.settings.overrides import Removal, parse_assignment
 from tabfit.settings.params import read_params
@@ -191,7 +191,7 @@ def _set(tree: Tree, key: str, value: Any) -> None:
     elif (index := _index(node, name)) is not None:
         node[index] = value
     elif isinstance(node, list) and name.isdecimal() and not key.startswith(BY_COLUMN):
-        raise TabfitError(f"There is no {key}: the list has {len(node)} items.")
+        raise TabfitError(f"There is no {key}: the list has {counted(len(node), 'item')}.")
     else:  # A mapping takes the place of a null or a list.
         nodes[-2][_index(nodes[-2], path[depth - 1])] = {name: value}
 

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from urllib.parse import unquote
 
 from tabfit.errors import TabfitError
-from tabfit.terminal import without_passwords
+from tabfit.terminal import store_password, without_passwords
 
 # A user's own values stand.
 DEFAULTS = {
@@ -73,7 +73,7 @@ def store_errors() -> Iterator[None]:
     except TabfitError:
         raise
     except Exception as error:
-        raise TabfitError(store_failure(error)) from error
+        raise TabfitError(store_failure(error)) from None  # The cause may hold a password.
 
 
 def store_failure(error: BaseException) -> str:
@@ -82,5 +82,8 @@ def store_failure(error: BaseException) -> str:
         error = error.__cause__
     if isinstance(error, ModuleNotFoundError):
         return f"The run store needs the package {error.name}, which is not installed."
-    reason = str(error).strip().partition("\n")[0][:400].rstrip(". ") or type(error).__name__
-    return f"The run store failed: {without_passwords(reason)}."
+    reason = without_passwords(str(error)).strip().partition("\n")[0]
+    # A parser that trips over a mark in the password quotes the pieces as a host or a port.
+    for piece in re.findall(r"[^/:@#?\s]{3,}", store_password()):
+        reason = reason.replace(piece, "***")
+    return f"The run store failed: {reason[:400].rstrip('. ') or type(error).__name__}."
