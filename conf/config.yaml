@@ -34,6 +34,7 @@ split:
   column: null           # the date or the group
   test_size: 0.2
   folds: 5
+  drop_outliers: true    # leave out, and name, the few targets that nothing explains
   seed: 0
 
 features:
@@ -53,7 +54,7 @@ model:
   huber_delta: 1.0       # in standard deviations of the target, if that is scaled
   quantile: 0.5
   scale_target: true
-  keep_sign: true        # a target that was never negative is never predicted so
+  adjust_predictions: true  # to total the targets, and to stop at zero if those do
   epochs: null           # null: as many steps as suit the table,
   effort: 1.0            # times this
   batch_size: null       # null: grows with the table; or a number, or full
@@ -64,9 +65,12 @@ intervals:
   level: 0.9
 
 trainer:                 # Lightning's Trainer; max_time, profiler and the like can be added
-  accelerator: auto      # auto takes a GPU when the job is large enough to gain
+  accelerator: auto      # auto is the processor; ask for a GPU by name: cuda
   devices: 1
   precision: auto        # auto takes bfloat16 where the hardware has it; or 32, bf16
+  callbacks: []          # each {_target_: pytorch_lightning.callbacks.EarlyStopping, monitor: val_loss}
+  logger: []             # the same for Lightning's loggers; the MLflow run needs none
+  gradient_clip_val: null
   checkpoint_seconds: 30 # an interrupted training resumes from its last checkpoint
 
 tracking:

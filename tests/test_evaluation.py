@@ -6,7 +6,7 @@ from helpers import dataset, houses, prepared, settings
 from tabfit.evaluation.diagnostics import Diagnostics
 from tabfit.evaluation.importance import importance
 from tabfit.features.dataset import featurize
-from tabfit.training.fit import fit
+from tabfit.fitting.train import fit
 from tabfit.workflow.trials import train_trials
 
 
@@ -21,9 +21,14 @@ def test_importance_finds_the_columns_that_matter(width):
     assert rises["c17"] == pytest.approx(4 * 2**0.5, rel=0.15)
 
 
-def test_the_errors_range_stays_above_zero_with_one_wild_row():
-    frame = houses(500)
-    frame.loc[dataset(frame).test_rows[0], "price"] += 20_000
-    (trained,) = train_trials(dataset(frame), [settings("model=linear")])
-    low, rmse, high = (trained.outcome.metrics[f"test_rmse{end}"] for end in ("_low", "", "_high"))
-    assert 0 < low < rmse < 2 * rmse < high
+def test_the_errors_range_is_claimed_only_for_light_tails():
+    def claims(noise):
+        frame = houses(1500).assign(price=lambda rows: rows["area"] + 50 * noise)
+        (trained,) = train_trials(dataset(frame), [settings("model=linear")])
+        return trained.outcome.metrics.get("test_rmse_low"), trained.outcome.metrics.get(
+            "test_rmse_high"
+        )
+
+    randoms = [np.random.default_rng(seed) for seed in range(8)]
+    assert sum(low < 50 < high for low, high in (claims(r.normal(size=1500)) for r in randoms)) >= 7
+    assert {claims(random.pareto(1.5, 1500)) for random in randoms} == {(None, None)}

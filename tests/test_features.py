@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from tabfit import Regressor, TabfitError
 from tabfit.features.scaling import fit_scale
-from tabfit.training.fit import fit
+from tabfit.fitting.train import fit
 
 
 def named(data):
@@ -18,9 +18,11 @@ def named(data):
     st.lists(st.floats(-1e12, 1e12) | st.just(np.nan), min_size=1, max_size=40),
     st.sampled_from(["robust", "standard", "quantile"]),
 )
-def test_a_scale_is_usable_or_absent(values, method):
-    scale = fit_scale(np.array(values), method)
-    assert scale is None or (np.isfinite([scale.center, scale.spread]).all() and scale.spread > 0)
+def test_a_scale_is_usable_unless_the_values_are_constant(values, method):
+    scale = fit_scale(np.array(values), np.ones(len(values)), method)
+    assert (scale is None) == (pd.Series(values).nunique() < 2)
+    if scale:
+        assert np.isfinite([scale.center, scale.spread]).all() and scale.spread > 0
 
 
 def test_each_scaling():
@@ -61,7 +63,7 @@ def test_calendar_features_suit_the_span_and_step():
                 "price": np.arange(periods) % 5,
             }
         )
-        return list(dataset(frame).metadata.features.calendars[0].harmonics)
+        return list(dataset(frame).metadata.features.steps[0].calendars[0].harmonics)
 
     assert cycles(100, "h") == ["time of day"]
     assert cycles(200, "D") == ["weekday"]
@@ -123,7 +125,7 @@ def test_a_model_with_lags_keeps_its_tail_and_takes_newer_history():
     model = Regressor("linear", ["features.lags=[1,2]"]).fit(
         frame[["date"]][:400], frame["temp"][:400]
     )
-    assert model.predictor_.features.lags.tail["temp"].values == frame["temp"][398:400].tolist()
+    assert model.predictor_.features.steps[0].tail["temp"].values == frame["temp"][398:400].tolist()
     following = model.predict(frame[400:])
     assert model.predict(frame[["date"]][400:401]) == pytest.approx(following[:1])
     assert model.predict(frame[400:].assign(temp=frame["temp"] + 10))[2] == pytest.approx(

@@ -8,7 +8,7 @@ split: {by: none}
 features: {scaling: none}
 model:
   scale_target: false
-  keep_sign: false
+  adjust_predictions: false
   optimizer: sgd
   schedule: constant
   shuffle: false

@@ -8,7 +8,7 @@ split: {by: none}
 features: {calendar: false, scaling: standard}
 model:
   scale_target: false
-  keep_sign: false
+  adjust_predictions: false
   init: normal
   bias_init: normal
   optimizer: sgd

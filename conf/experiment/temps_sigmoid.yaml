@@ -8,7 +8,7 @@ split: {by: none}
 features: {calendar: false, scaling: standard}
 model:
   scale_target: false
-  keep_sign: false
+  adjust_predictions: false
   activation: sigmoid
   batch_size: 16
   shuffle: false

@@ -1,4 +1,5 @@
 # Ridge regression.
+_target_: tabfit.models.linear.LinearModel
 kind: linear
 optimizer: newton        # goes straight to the optimum; or sgd, adam, adamw
 weight_decay: null       # the ridge penalty; null: chosen by validation

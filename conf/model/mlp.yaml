@@ -1,4 +1,5 @@
 # The default: one small network for each fold, averaged. docs/models.md explains the recipe.
+_target_: tabfit.models.mlp.MlpModel
 kind: mlp
 layers: [96, 96]
 activation: relu         # relu, silu, gelu, tanh or sigmoid

@@ -1,4 +1,5 @@
 # The textbook network: one hidden layer, Adam, and none of the default model's refinements.
+_target_: tabfit.models.mlp.MlpModel
 kind: mlp
 layers: [128]
 activation: relu

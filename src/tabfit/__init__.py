@@ -3,14 +3,14 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from tabfit.errors import TabfitError
+from tabfit.errors import TabfitError, TabfitWarning
 
 if TYPE_CHECKING:
     from tabfit.estimator import Regressor
     from tabfit.tracking.references import load
 
 __version__ = "0.1.0"
-__all__ = ["Regressor", "TabfitError", "load"]
+__all__ = ["Regressor", "TabfitError", "TabfitWarning", "load"]
 
 _HOMES = {"Regressor": "tabfit.estimator", "load": "tabfit.tracking.references"}
 

@@ -2,22 +2,27 @@
 
 from collections.abc import Mapping, Sequence
 from functools import cache
+from os import PathLike
+from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 from sklearn.base import BaseEstimator, RegressorMixin
-from sklearn.utils import Tags, check_random_state
-from sklearn.utils.validation import check_is_fitted
+from sklearn.utils import Tags, check_array, check_random_state
+from sklearn.utils.validation import check_is_fitted, column_or_1d
 
-from tabfit.errors import TabfitError
+from tabfit.errors import TabfitError, warn
 from tabfit.features.dataset import featurize
+from tabfit.files import replacing
+from tabfit.fitting.train import fit
+from tabfit.predictor.storage import SPEC
 from tabfit.prepared import Prepared, prepare
-from tabfit.reading.formats import Frame
+from tabfit.reading.formats import Frame, as_frame
 from tabfit.reading.text import unused_name
 from tabfit.settings.compose import Composer, assigned
 from tabfit.settings.schema import Settings, flatten
-from tabfit.training.fit import fit
+from tabfit.tracking import mlflow_as_a_guest
 
 
 @cache
@@ -29,9 +34,15 @@ class Regressor(RegressorMixin, BaseEstimator):
     """Fits on raw DataFrames. Needs no project, writes no files and keeps no test rows back.
 
     Args:
-        model: "mlp", "mlp_best" or "linear".
+        model: a shipped preset: "mlp", "mlp_best", "linear" or "custom".
         overrides: settings, as `["model.lr=0.02"]` or `{"model.lr": 0.02}`.
         random_state: the `seed` setting.
+
+    Attributes:
+        predictor_: the trained model, as `tabfit.load` gives it.
+        split_: how the rows were validated, in words.
+        notes_: what was left out, and any warning.
+        curves_: the losses at each check.
     """
 
     def __init__(
@@ -45,8 +56,9 @@ class Regressor(RegressorMixin, BaseEstimator):
         self.random_state = random_state
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        frame = pd.DataFrame(X).reset_index(drop=True)
+        frame = as_frame(_checked(X))
         self.n_features_in_ = frame.shape[1]
+        self.__dict__.pop("feature_names_in_", None)
         if all(isinstance(name, str) for name in frame.columns):
             self.feature_names_in_ = np.asarray(frame.columns, dtype=object)
         values = {"model.name": self.model, "seed": self._seed(), **self._overrides()}
@@ -60,26 +72,40 @@ class Regressor(RegressorMixin, BaseEstimator):
             settings.split.by = "random"
             prepared = prepared.without_test_rows(settings.split)
         dataset = featurize(prepared, settings)
+        for warning in dataset.metadata.warnings:
+            warn(warning)
         result = fit(dataset, settings)
         self.predictor_, self.curves_ = result.predictor, result.curves
-        left_out = prepared.table.schema.with_role("left out")
         self.split_ = prepared.split.description
+        left_out = prepared.table.schema.with_role("left out")
         self.notes_ = prepared.notes + dataset.metadata.warnings
-        self.notes_ += [f"Left out {own.name!r}: {own.reason}." for own in left_out]
+        self.notes_ += [f"Left out {column.name!r}: {column.reason}." for column in left_out]
         return self
 
     def predict(self, X: Any) -> np.ndarray:
         check_is_fitted(self, "predictor_")
-        return self.predictor_.predict(X)
+        return self.predictor_.predict(_checked(X))
 
     def predict_interval(self, X: Any, level: float | None = None) -> np.ndarray:
         """Rows × 2: lower and upper bounds, at `intervals.level` unless `level` is given."""
         check_is_fitted(self, "predictor_")
-        return self.predictor_.predict_interval(X, level)
+        return self.predictor_.predict_interval(_checked(X), level)
+
+    def save(self, folder: str | PathLike[str]) -> None:
+        """Write the folder that `tabfit.load`, `--model` and MLflow take."""
+        check_is_fitted(self, "predictor_")
+        path = Path(folder).resolve()
+        if path.is_file() or (path.is_dir() and any(path.iterdir()) and not (path / SPEC).exists()):
+            raise TabfitError(f"{folder} exists and holds no tabfit model. Choose another folder.")
+        with mlflow_as_a_guest(), replacing(path) as draft:
+            from tabfit.tracking.model_folder import write_model
+
+            write_model(self.predictor_, draft)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = tags.input_tags.string = tags.input_tags.categorical = True
+        tags.input_tags.sparse = True
         return tags
 
     def _seed(self) -> int:
@@ -92,6 +118,16 @@ class Regressor(RegressorMixin, BaseEstimator):
             return dict(flatten(self.overrides))
         arguments = [self.overrides] if isinstance(self.overrides, str) else self.overrides
         return assigned(arguments or ())
+
+
+def _checked(X: Any) -> Any:
+    """An array, which has no names to go by, must be what scikit-learn takes."""
+    if not isinstance(X, np.ndarray) or X.dtype.names:
+        return X
+    try:
+        return check_array(X, dtype=None, ensure_all_finite=False)
+    except ValueError as error:
+        raise TabfitError(str(error)) from None
 
 
 def _was_sampled_at_random(prepared: Prepared, settings: Settings) -> bool:
@@ -107,12 +143,15 @@ def _add_column(frame: pd.DataFrame, values: Any, default_name: str) -> str:
     """By position, under its own name if that is free: lags and messages refer to it."""
     if values is None:
         raise TabfitError("Regressor requires y to be passed, but the target y is None.")
-    column = pd.DataFrame(values)
+    if isinstance(values, np.ndarray) and values.shape[1:] == (1,):
+        values = column_or_1d(values, warn=True)
+    is_named = isinstance(values, pd.Series | pd.DataFrame)
+    column = pd.DataFrame(values if is_named else np.asarray(values))
     if column.shape != (len(frame), 1):
         raise TabfitError(
             f"X has {len(frame)} rows, but the {default_name} has shape {column.shape}."
         )
-    (own,) = column.columns
-    name = unused_name(own if isinstance(own, str) else default_name, frame.columns)
+    given = getattr(values, "name", column.columns[0])
+    name = unused_name(given if given and isinstance(given, str) else default_name, frame.columns)
     frame.insert(frame.shape[1], name, column.iloc[:, 0].array)
     return name

@@ -7,12 +7,13 @@ import numpy as np
 from pydantic import SerializeAsAny
 
 from tabfit.errors import TabfitError
+from tabfit.reading.rows import Rows
 from tabfit.reading.schema import Schema
 from tabfit.reading.source import Source
 from tabfit.reading.text import find_names
 from tabfit.records import Record
 from tabfit.settings.schema import Settings, SplitSettings
-from tabfit.splitters import Splitter, make_split
+from tabfit.splitters import UNUSED, Splitter, make_split
 from tabfit.table.reading import read_table, remember_sizes
 from tabfit.table.table import Table
 
@@ -34,6 +35,14 @@ class Prepared:
     @property
     def notes(self) -> list[str]:
         return self.table.notes + self.split.notes
+
+    def history(self, names: list[str]) -> Rows:
+        """These columns of all rows, without the targets that were left out as outliers."""
+        rows, target = self.table.columns(*names), self.table.schema.target
+        if target in rows.values and self.split.warnings:
+            y = np.where(self.fold == UNUSED, np.nan, rows.values[target])
+            return Rows(len(rows), rows.values | {target: y}, rows.levels)
+        return rows
 
     def without_test_rows(self, settings: SplitSettings) -> "Prepared":
         """The same table with every row available for training."""

@@ -1,7 +1,7 @@
-"""Importing and building the classes and functions that a user names in settings."""
+"""Importing the classes and functions that a user names in settings."""
 
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -33,14 +33,3 @@ def import_object(path: str, setting: str) -> Any:
 
     with user_code(f"{setting}: cannot import {path}"):
         return resolve_name(path)
-
-
-def build_object(config: Mapping[str, Any], setting: str, **arguments: Any) -> Any:
-    """Hydra's `instantiate`, for a mapping with a `_target_`."""
-    from hydra.utils import instantiate
-
-    if not isinstance(config, Mapping) or not isinstance(config.get("_target_"), str):
-        raise TabfitError(f"{setting} needs a _target_, such as my_file.MyClass.")
-    target = import_object(config["_target_"], setting)
-    with user_code(f"{setting}: cannot build {config['_target_']}"):
-        return instantiate({**config, "_target_": target}, _convert_="all", **arguments)

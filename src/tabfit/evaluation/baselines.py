@@ -1,13 +1,17 @@
-"""Simpler ways to predict, scored on the same rows as the model."""
+"""Simpler ways to predict, with the model's objective and scored on the same rows."""
+
+from collections.abc import Callable
 
 import numpy as np
 import pandas as pd
 from threadpoolctl import threadpool_limits
 
-from tabfit.evaluation.metrics import rmse
 from tabfit.evaluation.outcome import Metrics
+from tabfit.evaluation.scoring import errors
 from tabfit.features.dataset import Dataset
+from tabfit.objectives import Objective, ranking_metric
 from tabfit.sampling import subsample
+from tabfit.settings.schema import Settings
 from tabfit.splitters import TEST
 from tabfit.table.table import Table
 
@@ -17,48 +21,50 @@ BOOSTING_LEVELS = 250
 THREADED_CELLS = 1_000_000
 
 
-def mean_baseline(data: Dataset, val_rows: np.ndarray) -> Metrics:
-    train = data.train_rows
-    fold, weight = data.fold[train], data.weight[train]
-    sums, weights = np.bincount(fold, data.y[train] * weight), np.bincount(fold, weight)
-    mean = sums.sum() / weights.sum()
-    metrics = {"baseline_mean_train_rmse": rmse(data, train, mean)}
-    if len(val_rows):
-        if data.metadata.split.is_forecast:
-            by_fold = np.append(mean, (sums.cumsum() / weights.cumsum())[:-1])
-        else:
-            by_fold = (sums.sum() - sums) / (weights.sum() - weights)
-        metrics["baseline_mean_val_rmse"] = rmse(data, val_rows, by_fold[data.fold[val_rows]])
-    if len(data.test_rows):
-        metrics["baseline_mean_test_rmse"] = rmse(data, data.test_rows, mean)
+def constant_baseline(data: Dataset, val_rows: np.ndarray, settings: Settings) -> Metrics:
+    """The objective's best constant. Its keys say `mean`, which it is under squared error."""
+    objective, metric = Objective.of(settings), ranking_metric(settings)
+
+    def constant(rows: np.ndarray) -> float:
+        return objective.fit_intercept_only(data.y[rows], data.counts[rows])
+
+    by_fold, overall = np.zeros(data.split.folds), constant(data.train_rows)
+    for fold in data.split.cross_validation():
+        by_fold[fold.validation] = constant(data.rows_in(fold.train))
+    return (
+        errors("baseline_mean_train", data, data.train_rows, overall, metric)
+        | errors("baseline_mean_val", data, val_rows, by_fold[data.fold[val_rows]], metric)
+        | errors("baseline_mean_test", data, data.test_rows, overall, metric)
+    )
+
+
+def costly_baselines(data: Dataset, table: Table, settings: Settings) -> Metrics:
+    """Those that the splitter names, on the test rows."""
+    metrics: Metrics = {}
+    for name in data.split.baselines if len(data.test_rows) else ():
+        predictions = TEST_BASELINES[name](data, table, settings)
+        prefix = f"baseline_{name}_test"
+        metrics |= errors(prefix, data, data.test_rows, predictions, ranking_metric(settings))
     return metrics
 
 
-def previous_value_baseline(data: Dataset, table: Table, horizon: int) -> Metrics:
-    """The target `horizon` timestamps earlier, within the lags' groups if there are any."""
-    if not data.metadata.split.is_forecast or not len(data.test_rows):
-        return {}
-    recent = data.metadata.split.folds - 3  # Enough history, and a fraction of a large table.
+def _previous_value(data: Dataset, table: Table, settings: Settings) -> np.ndarray:
+    """The target `features.horizon` timestamps earlier, within each series."""
+    recent = data.split.folds - 3  # Enough history, and a fraction of a large table.
     rows = np.flatnonzero((data.fold == TEST) | (data.fold >= max(0, recent)))
-    frame = pd.DataFrame({"group": 0, "time": data.unit[rows], "y": data.y[rows]}, index=rows)
-    lags = data.metadata.features.lags
-    for name in lags.groups if lags else ():
-        column = table.columns(name)
-        keys = column.levels[name].texts() if name in column.levels else column.values[name]
-        frame["group"] = frame.groupby(["group", keys[rows]], dropna=False).ngroup()
-    earlier = frame.groupby(["group", "time"])["y"].mean().groupby("group").shift(horizon)
-    test = frame.loc[data.test_rows].join(earlier.rename("previous"), on=["group", "time"])
-    predictions = test["previous"].fillna(data.y[data.train_rows].mean()).to_numpy()
-    return {"baseline_previous_test_rmse": rmse(data, data.test_rows, predictions)}
+    series = table.hashes([name for step in data.features.steps for name in step.series_columns])
+    frame = pd.DataFrame({"series": series[rows], "time": data.unit[rows], "y": data.y[rows]}, rows)
+    means = frame.groupby(["series", "time"])["y"].mean()
+    earlier = means.groupby("series").shift(settings.features.horizon).rename("previous")
+    test = frame.loc[data.test_rows].join(earlier, on=["series", "time"])
+    return test["previous"].fillna(data.y[data.train_rows].mean()).to_numpy()
 
 
-def boosting_baseline(data: Dataset) -> Metrics:
+def _boosting(data: Dataset, table: Table, settings: Settings) -> np.ndarray:
     """scikit-learn's gradient boosting with its defaults, on a sample of a large table."""
     from sklearn.ensemble import HistGradientBoostingRegressor
 
-    if not len(test := data.test_rows):
-        return {}
-    is_code = np.arange(data.x.shape[1]) >= len(data.metadata.features.inputs)
+    is_code, test = np.arange(data.x.shape[1]) >= len(data.features.inputs), data.test_rows
 
     def inputs(rows: np.ndarray) -> np.ndarray:
         x = data.take(rows)
@@ -66,10 +72,17 @@ def boosting_baseline(data: Dataset) -> Metrics:
         return x
 
     train = subsample(data.train_rows, BOOSTING_CELLS // data.x.shape[1])
-    model = HistGradientBoostingRegressor(categorical_features=is_code, random_state=0)
-    weights = data.weight[train] if data.metadata.table_schema.name_of("weight") else None
+    model = HistGradientBoostingRegressor(
+        categorical_features=is_code, random_state=0, **Objective.of(settings).boosting_parameters
+    )
+    weights = data.counts[train] if table.schema.name_of("weight") else None
     pieces = np.array_split(test, len(test) * data.x.shape[1] // BOOSTING_CELLS + 1)
     with threadpool_limits(1 if len(train) * len(is_code) < THREADED_CELLS else None):
         model.fit(inputs(train), data.y[train], sample_weight=weights)
-        predictions = np.concatenate([model.predict(inputs(piece)) for piece in pieces])
-    return {"baseline_boosting_test_rmse": rmse(data, test, predictions)}
+        return np.concatenate([model.predict(inputs(piece)) for piece in pieces])
+
+
+TEST_BASELINES: dict[str, Callable[[Dataset, Table, Settings], np.ndarray]] = {
+    "previous": _previous_value,
+    "boosting": _boosting,
+}

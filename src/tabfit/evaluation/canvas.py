@@ -62,8 +62,8 @@ def panels(
     margins = {"left": left / WIDTH, "right": 0.98, "bottom": 0.55 / tall, "top": 1 - 0.35 / tall}
     grid = figure.add_gridspec(down, across, hspace=0.75 / (height - 0.7), wspace=0.3, **margins)
     axes = [figure.add_subplot(grid[divmod(at, across)]) for at in range(count)]
-    for own in axes:
-        for axis in (own.xaxis, own.yaxis):
+    for panel in axes:
+        for axis in (panel.xaxis, panel.yaxis):
             axis.set_major_locator(MaxNLocator(5, steps=[1, 2, 2.5, 5, 10]))
             axis.set_major_formatter(FuncFormatter(tick_text))
     return figure, axes

@@ -6,10 +6,8 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from tabfit.evaluation.metrics import predict_rows
+from tabfit.evaluation.scoring import predict_rows
 from tabfit.features.dataset import Dataset
-from tabfit.features.history import lag_values
-from tabfit.predictor.explain import origin_codes
 from tabfit.predictor.predictor import Predictor
 from tabfit.reading.rows import Levels, Rows
 from tabfit.sampling import subsample
@@ -61,23 +59,23 @@ class Diagnostics:
     def dependence(self, column: str) -> Dependence | None:
         """The mean prediction as one column is set to each of some values."""
         features = self.predictor.features
-        vocabulary = next((own for own in features.vocabularies if own.column == column), None)
+        vocabulary = next((v for v in features.vocabularies if v.column == column), None)
         values: list[float] | list[str]
         if vocabulary:
             shown = self.predictor.schema.column(column).shown
             values = [shown(key) for key in vocabulary.keys[:DEPENDENCE_LEVELS]]
             grid = self.rows.take(np.zeros(len(values), dtype=int))
             grid.levels[column] = Levels(np.arange(len(values)), vocabulary.keys)
-        elif column in features.columns and not np.isnan(self.rows.values[column]).all():
+        elif column in features.number_columns and not np.isnan(self.rows.values[column]).all():
             shares = np.linspace(0.02, 0.98, DEPENDENCE_POINTS)
             points = np.unique(np.nanquantile(self.rows.values[column], shares, method="nearest"))
             values, grid = points.tolist(), self.rows.take(np.zeros(len(points), dtype=int))
             grid.values[column] = points
         else:
             return None
-        settings = features.transform(grid, lag_values(self.predictor.history(grid), grid))
+        settings = features.transform(grid).x
         x = self.x[subsample(np.arange(len(self.x)), DEPENDENCE_ROWS)]
-        names, codes = origin_codes(self.predictor)
+        names, codes = features.origin_names, features.origin_codes
         varied = np.where(codes == names.index(column), settings[:, None], x)
         predictions = self.predictor.outputs(varied.reshape(-1, x.shape[1]))[0]
         return Dependence(column, values, predictions.reshape(len(values), -1).mean(axis=1))
@@ -90,7 +88,8 @@ class Diagnostics:
         records = as_records(self.rows.take(worst), [schema.column(name) for name in names])
         predictions = self.outputs[0, worst].tolist()
         return [
-            {"(predicted)": own} | record for own, record in zip(predictions, records, strict=True)
+            {"(predicted)": value} | record
+            for value, record in zip(predictions, records, strict=True)
         ]
 
     def worst_segments(self, columns: list[str], count: int = 6) -> list[Segment]:
@@ -114,12 +113,12 @@ class Diagnostics:
             levels, column = self.rows.levels[name], self.predictor.schema.column(name)
             return Levels(levels.codes, list(map(column.shown, levels.keys))).texts()
         values = self.rows.values.get(name, np.empty(0))
-        if name not in self.predictor.features.columns or np.isnan(values).all():
+        if name not in self.predictor.features.number_columns or np.isnan(values).all():
             return None
         edges = np.unique(np.nanquantile(values, [0.2, 0.4, 0.6, 0.8], method="lower"))
         bins = np.where(np.isnan(values), -1, np.searchsorted(edges, values))
         labels = np.full(len(values), "", dtype=object)
-        for own in np.unique(bins[bins >= 0]):
-            ends = (cell_text(float(end(values[bins == own]))) for end in (np.min, np.max))
-            labels[bins == own] = " to ".join(dict.fromkeys(ends))
+        for number in np.unique(bins[bins >= 0]):
+            ends = (cell_text(float(end(values[bins == number]))) for end in (np.min, np.max))
+            labels[bins == number] = " to ".join(dict.fromkeys(ends))
         return labels

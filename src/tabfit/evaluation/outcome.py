@@ -1,10 +1,12 @@
 """What a finished training leaves behind, besides its model."""
 
+from tabfit.objectives import Objective
 from tabfit.records import Record
 from tabfit.settings.schema import Settings
 from tabfit.table.summary import cell_text
 
 Metrics = dict[str, float]
+# By the name in their keys, such as `baseline_linear_test_rmse`. `mean` is the best constant.
 BASELINES = {
     "mean": "the mean",
     "previous": "the previous value",
@@ -17,6 +19,10 @@ class Outcome(Record):
     settings: Settings
     metrics: Metrics
     curves: dict[str, list[tuple[int, float]]]
+    metric: str = "rmse"
+    """The name of the metric that ranks the run."""
+    metric_label: str = "RMSE"
+    subject_columns: list[str] = []
     refitted: bool = False
     """Whether the saved model also learnt from the test rows, after they were scored."""
     command: str = ""
@@ -28,11 +34,20 @@ class Outcome(Record):
         """The rows that give the headline figure."""
         return next(part for part in ("test", "val", "train") if f"{part}_rmse" in self.metrics)
 
+    @property
+    def error(self) -> float:
+        return self.metrics[f"{self.judged_on}_{self.metric}"]
 
-def baseline_errors(metrics: Metrics, part: str) -> dict[str, float]:
-    """The RMSE of each baseline that was scored on this part of the rows, by label."""
-    keys = {label: f"baseline_{name}_{part}_rmse" for name, label in BASELINES.items()}
-    return {label: metrics[key] for label, key in keys.items() if key in metrics}
+
+def baseline_errors(metrics: Metrics, figure: str) -> dict[str, float]:
+    """By name, the error of each baseline that has this figure, such as `val_mae`."""
+    keys = {name: f"baseline_{name}_{figure}" for name in BASELINES}
+    return {name: metrics[key] for name, key in keys.items() if key in metrics}
+
+
+def labelled(errors: dict[str, float], loss: str) -> dict[str, float]:
+    labels = BASELINES | {"mean": Objective.named(loss).constant_name}
+    return {labels[name]: error for name, error in errors.items()}
 
 
 def errors_text(errors: dict[str, float]) -> str:

@@ -54,8 +54,10 @@ def loss_curves(outcome: Outcome) -> Figure:
 
 
 def coefficient_curves(outcome: Outcome) -> Figure | None:
-    curves = {name: own for name, own in outcome.curves.items() if name not in LOSSES}
-    if not curves or len(curves["intercept"]) < 2:
+    curves = {
+        k: v for k, v in outcome.curves.items() if k.startswith(("intercept", "coefficient/"))
+    }
+    if len(curves.get("intercept", [])) < 2:
         return None
     figure, all_axes = panels(len(curves), across=2, height=2.6)
     for axes, (name, points) in zip(all_axes, curves.items(), strict=True):

@@ -46,18 +46,18 @@ class Report:
         yield "coefficients", plots.coefficient_curves(self._outcome)
         if split.column and split.column in moments and split.test_rows:
             yield "forecast", plots.forecast(found, split.column)
-        if list(self._importance) == features.columns[:1]:
-            yield "fit", plots.fitted_line(found, features.columns[0])
+        if list(self._importance) == features.number_columns[:1]:
+            yield "fit", plots.fitted_line(found, features.number_columns[0])
         yield "predicted_against_actual", plots.predicted_against_actual(found)
         yield "residuals", plots.residuals(found)
         if len(self._importance) > 1:
             yield "importance", plots.importance(self._importance)
-            curves = [own for own in map(found.dependence, list(self._importance)[:6]) if own]
+            curves = list(filter(None, map(found.dependence, list(self._importance)[:6])))
             yield "dependence", plots.dependence(curves[:4]) if curves else None
 
     def _over_time(self, moment: str) -> Figure:
         schema, table = self._predictor.schema, self._prepared.table
-        numbers = set(self._predictor.features.columns) - set(schema.date_columns)
+        numbers = set(self._predictor.features.number_columns) - set(schema.date_columns)
         names = [schema.target, *(name for name in self._importance if name in numbers)]
         rows = table.take(subsample(np.flatnonzero(self._data.fold != UNUSED), plots.MOST_POINTS))
         is_split_by_it = self._prepared.split.column == moment and self._found.part == "test"
@@ -74,16 +74,12 @@ class Report:
         )
         environment.filters["cell"] = lambda value: cell_text(value)[:80]
         outcome, ranked = self._outcome, list(self._importance)
-        errors = {
-            "this model": outcome.metrics[f"{outcome.judged_on}_rmse"],
-            **verdict.rivals(outcome),
-        }
         slopes, intercept = self._predictor.coefficients() or ({}, None)
         return environment.get_template("report.html").render(
             outcome=outcome,
             verdict=verdict,
             target=self._predictor.schema.target,
-            errors=sorted(errors.items(), key=lambda item: item[1]),
+            bars=verdict.bars(outcome),
             warnings=self._data.metadata.warnings,
             notes=self._prepared.notes,
             split=self._prepared.split,

@@ -1,6 +1,9 @@
 """The result in words, for the terminal and the report."""
 
-from tabfit.evaluation.outcome import Outcome, baseline_errors, errors_text
+from typing import NamedTuple
+
+from tabfit.errors import listing
+from tabfit.evaluation.outcome import Outcome, baseline_errors, errors_text, labelled
 from tabfit.table.summary import cell_text
 
 PARTS = {"test": "Test", "val": "Validation", "train": "Training"}
@@ -10,43 +13,75 @@ REFITTED = (
 )
 
 
+class Bar(NamedTuple):
+    label: str
+    error: float
+    is_model: bool = False
+
+
 def headline(outcome: Outcome) -> str:
     metrics, part = outcome.metrics, outcome.judged_on
-    text = f"{PARTS[part]} RMSE {cell_text(metrics[f'{part}_rmse'])}"
+    figures = {outcome.metric: outcome.metric_label, "rmse": "RMSE", "mae": "MAE"}
+    if part == "train":
+        figures["mse"] = "MSE"
+    texts = {
+        name: f"{label} {cell_text(metrics[f'{part}_{name}'])}" for name, label in figures.items()
+    }
     if part == "test" and "test_rmse_low" in metrics:
         low, high = (cell_text(metrics[f"test_rmse_{end}"]) for end in ("low", "high"))
-        text += f" (95% range {low} to {high})"
-    if part == "train":
-        text += f", MSE {cell_text(metrics['train_mse'])}"
-    text += f", MAE {cell_text(metrics[f'{part}_mae'])}"
-    return text + (f", R² {metrics[f'{part}_r2']:.3f}." if f"{part}_r2" in metrics else ".")
+        texts["rmse"] += f" (95% range {low} to {high})"
+    if f"{part}_r2" in metrics:
+        texts["r2"] = f"R² {metrics[f'{part}_r2']:.3f}"
+    return f"{PARTS[part]} {', '.join(texts.values())}."
+
+
+def subjects(outcome: Outcome) -> str | None:
+    """Both errors, where rows repeat subjects."""
+    errors = {
+        case: outcome.metrics.get(f"val_{case}_subjects_{outcome.metric}")
+        for case in ("new", "known")
+    }
+    if errors["new"] is None:
+        return None
+    cases = (
+        f"{cell_text(error)} for {case} ones" for case, error in errors.items() if error is not None
+    )
+    return (
+        f"Rows repeat subjects, told apart by {listing(outcome.subject_columns)}. In validation, "
+        f"{outcome.metric_label} is {' and '.join(cases)}."
+    )
 
 
 def rivals(outcome: Outcome) -> dict[str, float]:
-    """The baselines' errors, less the linear one where that is the model itself."""
-    errors = baseline_errors(outcome.metrics, outcome.judged_on)
-    own = outcome.metrics[f"{outcome.judged_on}_rmse"]
-    return {
-        label: error for label, error in errors.items() if error != own or "linear" not in label
-    }
+    """The baselines' errors by label, less the linear one where that is the model itself."""
+    errors = baseline_errors(outcome.metrics, f"{outcome.judged_on}_{outcome.metric}")
+    if errors.get("linear") == outcome.error:
+        del errors["linear"]
+    return labelled(errors, outcome.settings.model.loss)
+
+
+def bars(outcome: Outcome) -> list[Bar]:
+    found = [
+        Bar("this model", outcome.error, True),
+        *(Bar(*pair) for pair in rivals(outcome).items()),
+    ]
+    return sorted(found, key=lambda bar: bar.error)
 
 
 def comparison(outcome: Outcome) -> str:
-    metrics, part, errors = outcome.metrics, outcome.judged_on, rivals(outcome)
-    own, best = metrics[f"{part}_rmse"], min(errors, key=errors.__getitem__)
-    if part == "train":
+    if outcome.judged_on == "train":
         return "No rows were kept back, so this says nothing about new rows."
-    if outcome.settings.model.loss == "quantile":
-        return "This model aims at a quantile, not the mean, so RMSE does not judge it."
-    if abs(errors[best] - own) <= 0.001 * own:
-        return f"A simpler model does as well: {best}."
-    if errors[best] < own:
-        text = f"A simpler model wins: the error of {best} is {1 - errors[best] / own:.1%} lower"
+    error, (label, best) = outcome.error, min(rivals(outcome).items(), key=lambda pair: pair[1])
+    if abs(best - error) <= 0.001 * abs(error):
+        return f"A baseline does as well: {label}."
+    if best < error:
+        text = f"A baseline wins: the error of {label} is {abs(1 - best / error):.1%} lower"
     else:
-        text = f"That is {1 - own / errors[best]:.1%} below the best baseline, {best}"
-    if metrics.get("test_rmse_low", own) < errors[best] < metrics.get("test_rmse_high", own):
-        text += ", a gap within this figure's uncertainty"
-    return text + "."
+        text = f"That is {abs(1 - error / best):.1%} below the best baseline, {label}"
+    low, high = (
+        outcome.metrics.get(f"test_{outcome.metric}_{end}", error) for end in ("low", "high")
+    )
+    return text + (", a gap within this figure's uncertainty." if low < best < high else ".")
 
 
 def coverage(outcome: Outcome) -> str | None:
@@ -60,6 +95,12 @@ def coverage(outcome: Outcome) -> str | None:
 
 
 def summary_lines(outcome: Outcome) -> list[str]:
-    baselines = f"Baselines' RMSE: {errors_text(rivals(outcome))}."
-    lines = [headline(outcome), baselines, comparison(outcome), coverage(outcome)]
+    baselines = f"Baselines' {outcome.metric_label}: {errors_text(rivals(outcome))}."
+    lines = [
+        headline(outcome),
+        subjects(outcome),
+        baselines,
+        comparison(outcome),
+        coverage(outcome),
+    ]
     return [line for line in (*lines, outcome.refitted and REFITTED) if line]

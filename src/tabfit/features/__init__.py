@@ -1,1 +1,1 @@
-"""A typed table becomes arrays: calendar parts, lags, category codes and scaled numbers."""
+"""A typed table becomes the arrays that networks train on."""

@@ -1,35 +1,34 @@
-"""The result of the `featurize` stage: arrays to train on, and the recipe that made them."""
+"""The result of the `featurize` stage: arrays to train on, and the features that made them."""
 
 import gc
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 from pydantic import SerializeAsAny
 
-from tabfit.errors import listing
-from tabfit.features.features import Features
-from tabfit.features.fitting import fit_features
-from tabfit.features.history import History, fit_history, lag_values
-from tabfit.features.lags import plan_lags
-from tabfit.features.profile import Profile
+from tabfit.features.pipeline import Features
+from tabfit.features.scaling import Profile
 from tabfit.prepared import Prepared
 from tabfit.reading.schema import Schema
-from tabfit.records import Record
+from tabfit.records import FrozenRecord
 from tabfit.sampling import subsample
 from tabfit.settings.schema import Settings
 from tabfit.splitters import TEST, Splitter
+from tabfit.steps import TrainingSample
 from tabfit.table.leaks import find_leak, leak_warning
 
 SAMPLE_CELLS = 10_000_000
 SAMPLE_ROWS = 200_000
 LARGE_ROWS = 200_000
 MAPPED_BYTES = 1 << 28
-ARRAYS = ("x", "y", "weight", "fold", "unit")
+ARRAYS = ("x", "y", "weight", "fold", "unit", "subject")
 
 
-class Metadata(Record):
+class Metadata(FrozenRecord):
     table_schema: Schema
     split: SerializeAsAny[Splitter]
     features: Features
@@ -37,7 +36,7 @@ class Metadata(Record):
     warnings: list[str]
 
 
-@dataclass
+@dataclass(frozen=True)
 class Dataset:
     """One entry a row of the table, test rows too: `fold` tells them apart."""
 
@@ -48,6 +47,18 @@ class Dataset:
     fold: np.ndarray
     unit: np.ndarray
     """Under a time split, the rank of the row's time."""
+    subject: np.ndarray = field(default_factory=lambda: np.empty(0))
+    """Empty unless rows repeat subjects."""
+    masked: Mapping[int, float] = field(default_factory=dict)
+    """Columns of `x` that `take` sets to one value."""
+
+    @property
+    def split(self) -> Splitter:
+        return self.metadata.split
+
+    @property
+    def features(self) -> Features:
+        return self.metadata.features
 
     @property
     def train_rows(self) -> np.ndarray:
@@ -57,8 +68,26 @@ class Dataset:
     def test_rows(self) -> np.ndarray:
         return np.flatnonzero(self.fold == TEST)
 
-    def take(self, index: np.ndarray, columns: int | slice = slice(None)) -> np.ndarray:
-        """`x[index, columns]`. A large file is mapped a stretch at a time, to bound the memory."""
+    @cached_property
+    def counts(self) -> np.ndarray:
+        """The weights as numbers of rows."""
+        return _as_counts(self.weight, self.fold)
+
+    def rows_in(self, folds: tuple[int, ...]) -> np.ndarray:
+        return np.flatnonzero(np.isin(self.fold, folds)).astype(np.int32)
+
+    def take(self, index: np.ndarray) -> np.ndarray:
+        """`x[index]`. A large file is mapped a stretch at a time, to bound the memory."""
+        found = self._read(index, slice(None))
+        found[:, list(self.masked)] = list(self.masked.values())
+        return found
+
+    def take_column(self, index: np.ndarray, column: int) -> np.ndarray:
+        if column in self.masked:
+            return np.full(len(index), self.masked[column], dtype=np.float32)
+        return self._read(index, column)
+
+    def _read(self, index: np.ndarray, columns: int | slice) -> np.ndarray:
         mapped = self.x.base
         if not isinstance(mapped, np.memmap) or self.x.nbytes <= MAPPED_BYTES:
             return self.x[index, columns]
@@ -69,49 +98,58 @@ class Dataset:
             found[at] = np.load(str(mapped.filename), mmap_mode="r")[index[at], columns]
         return found
 
+    def with_folds_by(self, groups: np.ndarray, folds: int, seed: int) -> "Dataset":
+        """The training rows in K folds that keep each of `groups` whole."""
+        rows, splitter = self.train_rows, Splitter()
+        fold, unit = self.fold.copy(), self.unit.copy()
+        unit[rows] = splitter.order(groups[rows], seed)
+        fold[rows] = unit[rows] % folds
+        split = splitter.replace(folds=int(fold.max()) + 1, train_rows=len(rows))
+        return replace(self, metadata=self.metadata.replace(split=split), fold=fold, unit=unit)
+
     def release_memory(self) -> None:
         """What a training on a large table leaves behind is large too."""
         if len(self.x) >= LARGE_ROWS:
-            gc.collect(1)  # The oldest generation is the libraries' own, and slow to search.
+            gc.collect(1)  # The oldest generation is the libraries', and slow to search.
 
     @classmethod
     def load(cls, folder: Path) -> "Dataset":
-        about = Metadata.model_validate_json((folder / "features.json").read_bytes())
-        arrays = (np.asarray(np.load(folder / f"{name}.npy", mmap_mode="r")) for name in ARRAYS)
-        return cls(about, *arrays)
+        metadata = Metadata.model_validate_json((folder / "features.json").read_bytes())
+        arrays = {name: np.load(folder / f"{name}.npy", mmap_mode="r") for name in ARRAYS}
+        return cls(metadata, **{name: np.asarray(array) for name, array in arrays.items()})  # type: ignore[arg-type]
 
 
 def featurize(prepared: Prepared, settings: Settings, folder: Path | None = None) -> Dataset:
     """Fit the features on a sample of the training rows, then transform all rows by batch."""
     table, schema = prepared.table, prepared.table.schema
-    training = np.flatnonzero(prepared.fold >= 0)
-    sample = table.take(subsample(training, min(SAMPLE_ROWS, SAMPLE_CELLS // len(schema.columns))))
-    lags = plan_lags(settings.features, schema, prepared.split)
-    history = fit_history(lags, table.columns(*lags.inputs), prepared.fold) if lags else None
-    lagged, is_forecast = lag_values(history, sample), prepared.split.is_forecast
-    features = fit_features(sample, schema, settings.features, lags, lagged, is_forecast)
-    leak = find_leak(sample, schema)
-    about = Metadata(
+    name = schema.name_of("weight")
+    weight = (table.columns(name).values[name] if name else np.ones(table.count)).astype(np.float32)
+    most = min(SAMPLE_ROWS, SAMPLE_CELLS // len(schema.columns))
+    sampled = subsample(np.flatnonzero(prepared.fold >= 0), most)
+    counts = _as_counts(weight, prepared.fold)[sampled].astype(np.float64)
+    sample = TrainingSample(table.take(sampled), counts, prepared, settings)
+    features = Features.fit(sample)
+
+    leak, used = find_leak(sample.rows, schema), {column.name for column in features.inputs}
+    metadata = Metadata(
         table_schema=schema,
         split=prepared.split,
-        features=features,
-        profiles={name: Profile.fit(sample.values[name]) for name in features.columns},
-        warnings=[leak_warning(leak, settings)] if leak else [],
+        features=Features.model_validate(features.model_dump()),  # Without the table's history.
+        profiles={name: Profile.fit(sample.rows.values[name]) for name in features.number_columns},
+        warnings=[
+            *prepared.split.warnings,
+            *([leak_warning(leak, settings)] if leak else []),
+            *(warning for step in features.steps for warning in step.fit_warnings(used)),
+        ],
     )
-    about.warnings += _lag_warnings(features, history)
-
-    weight = schema.name_of("weight")
+    subject = np.empty(0)
+    if subjects := features.subjects:
+        subject = pd.factorize(subjects.keys(table.columns(*subjects.columns)))[0]
     y = table.columns(schema.target).values[schema.target]
-    weights = table.columns(weight).values[weight] if weight else np.ones(table.count)
-    arrays = {
-        "y": y,
-        "weight": weights.astype(np.float32),
-        "fold": prepared.fold,
-        "unit": prepared.unit,
-    }
-    batches = (features.transform(rows, lag_values(history, rows)) for rows in table.batches())
+    arrays = (y, weight, prepared.fold, prepared.unit, subject)
+    batches = (features.transform(rows).x for rows in table.batches())
     if folder is None:
-        return Dataset(about, np.concatenate(list(batches)), **arrays)
+        return Dataset(metadata, np.concatenate(list(batches)), *arrays)
 
     folder.mkdir(parents=True, exist_ok=True)
     # Appended rather than mapped: a full disk is then an error, not a crash.
@@ -121,20 +159,13 @@ def featurize(prepared: Prepared, settings: Settings, folder: Path | None = None
             file, {"descr": "<f4", "fortran_order": False, "shape": shape}
         )
         file.writelines(batch.data for batch in batches)
-    for name, array in arrays.items():
-        np.save(folder / f"{name}.npy", array)
-    (folder / "features.json").write_text(about.model_dump_json(), encoding="utf-8")
+    for stem, array in zip(ARRAYS[1:], arrays, strict=True):
+        np.save(folder / f"{stem}.npy", array)
+    (folder / "features.json").write_text(metadata.model_dump_json(), encoding="utf-8")
     return Dataset.load(folder)
 
 
-def _lag_warnings(features: Features, history: History | None) -> Iterator[str]:
-    if not features.lags or not history:
-        return
-    used = {own.name for own in features.inputs}
-    if unused := [lag.name for lag in features.lags.lags if lag.name not in used]:
-        yield f"The training rows have too little history for {listing(unused)}."
-    if history.rows_a_time >= 1.5:
-        yield (
-            f"About {history.rows_a_time:,.0f} rows share each date, so a lag is their average. "
-            "If they are separate series, name what tells them apart in features.lag_groups."
-        )
+def _as_counts(weight: np.ndarray, fold: np.ndarray) -> np.ndarray:
+    """Whole weights count rows: 2 is a repeated row. Others are relative, and average 1."""
+    training = weight[fold >= 0]
+    return weight / training.mean() if (training % 1).any() else weight

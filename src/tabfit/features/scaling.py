@@ -1,21 +1,23 @@
-"""Centring and scaling numbers, and the target."""
+"""Centring and scaling one feature, and a profile of a column to notice drift against."""
 
 from statistics import NormalDist
-from typing import Literal
+from typing import Self
 
 import numpy as np
 
-from tabfit.errors import TabfitError
-from tabfit.records import Record
+from tabfit.records import FrozenRecord
+from tabfit.sampling import weighted_quantile
 
 # A value this many spreads from the median is a fault in the data, and counts as missing.
 ABSURD = 1e9
+PROFILE_BINS = 10
 _QUANTILES = np.linspace(0.002, 0.998, 101)
 
 
-class Scale(Record):
+class Scale(FrozenRecord):
     median: float
     reach: float
+    """A value further from the median counts as missing."""
     is_binary: bool = False
     center: float = 0
     spread: float = 1
@@ -24,57 +26,57 @@ class Scale(Record):
     scores: list[float] | None = None
 
 
-def fit_scale(values: np.ndarray, method: str) -> Scale | None:
+def fit_scale(values: np.ndarray, weight: np.ndarray, method: str) -> Scale | None:
     """None if the values do not vary."""
-    values = values[~np.isnan(values)]
+    values, weight = values[known := ~np.isnan(values)], weight[known]
     if not len(values) or values.min() == values.max():
         return None
-    low, median, high = np.quantile(values, [0.25, 0.5, 0.75])
+    low, median, high = weighted_quantile(values, [0.25, 0.5, 0.75], weight)
     distances = np.abs(values - median)
     reach = ABSURD * np.quantile(distances[distances > 0], 0.9, method="lower")
-    values = values[distances <= reach]
+    values, weight = values[sane := distances <= reach], weight[sane]
     is_binary = bool(((values == values.min()) | (values == values.max())).all())
     scale = Scale(median=median, reach=reach, is_binary=is_binary)
     if method == "standard":
-        scale.center, scale.spread = values.mean(), values.std()
-    elif method == "robust":
+        mean = np.average(values, weights=weight)
+        deviation = np.sqrt(np.average((values - mean) ** 2, weights=weight))
+        return scale.replace(center=float(mean), spread=float(deviation) or 1.0)
+    if method == "robust":
         # Where most values are equal or nearly so, the quartiles say little about the rest.
-        first, last = np.quantile(values, [0.02, 0.98])
-        scale.center = median
-        scale.spread = max(high - low, (last - first) / 20) if high > low else np.ptp(values) / 2
-    elif method == "quantile":
-        knots, tie = np.unique(np.quantile(values, [0, *_QUANTILES, 1]), return_inverse=True)
+        first, last = weighted_quantile(values, [0.02, 0.98], weight)
+        spread = max(high - low, (last - first) / 20) if high > low else np.ptp(values) / 2
+        return scale.replace(center=float(median), spread=float(spread) or 1.0)
+    if method == "quantile":
+        quantiles = weighted_quantile(values, [0, *_QUANTILES, 1], weight)
+        knots, tie = np.unique(quantiles, return_inverse=True)
         shares = np.bincount(tie, [0.001, *_QUANTILES, 0.999]) / np.bincount(tie)
-        scale.knots, scale.scores = knots.tolist(), list(map(NormalDist().inv_cdf, shares))
+        scores = np.array(list(map(NormalDist().inv_cdf, shares)))
+        return scale.replace(knots=_extended(knots), scores=_extended(scores))
     return scale
 
 
-class Target(Record):
-    """The target as a network sees it."""
+def _extended(points: np.ndarray) -> list[float]:
+    """With a far point at each end, so that a value beyond the training range shows as such."""
+    far = 10 * np.ptp(points)
+    return [float(points[0] - far), *points.tolist(), float(points[-1] + far)]
 
-    log_offset: Literal[0, 1] | None
-    center: float
-    spread: float
-    scale_up: float = 1
-    """Undoing a logarithm gives the median; this brings it to the mean."""
+
+class Profile(FrozenRecord):
+    """How a column's training values were distributed."""
+
+    low: float
+    high: float
+    edges: list[float]
+    shares: list[float]
+    """Of the rows in each bin; the last bin is for missing values."""
 
     @classmethod
-    def fit(cls, y: np.ndarray, log: bool, scale: bool) -> "Target":
-        if log and y.min() < 0:
-            raise TabfitError("features.log_target needs a target without negative values.")
-        offset: Literal[0, 1] | None = None if not log else 0 if y.min() > 0 else 1
-        target = cls(log_offset=offset, center=0, spread=1)
-        if scale:
-            values = target.encode(y)
-            target.center, target.spread = float(values.mean()), float(values.std()) or 1.0
-        return target
+    def fit(cls, values: np.ndarray) -> Self:
+        known = values[~np.isnan(values)]
+        edges = np.unique(np.quantile(known, np.linspace(0, 1, PROFILE_BINS + 1)[1:-1]))
+        profile = cls(low=known.min(), high=known.max(), edges=edges.tolist(), shares=[])
+        return profile.replace(shares=(profile.counts(values) / len(values)).tolist())
 
-    def encode(self, y: np.ndarray) -> np.ndarray:
-        values = y if self.log_offset is None else np.log(np.maximum(y + self.log_offset, 1e-300))
-        return (values - self.center) / self.spread
-
-    def decode(self, encoded: np.ndarray) -> np.ndarray:
-        values = encoded.astype(np.float64) * self.spread + self.center
-        if self.log_offset is None:
-            return values
-        return np.exp(np.minimum(values, 80)) * self.scale_up - self.log_offset
+    def counts(self, values: np.ndarray) -> np.ndarray:
+        bins = np.where(np.isnan(values), len(self.edges) + 1, np.searchsorted(self.edges, values))
+        return np.bincount(bins, minlength=len(self.edges) + 2)

@@ -4,38 +4,37 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tabfit.features.features import Features
-from tabfit.features.scaling import Target
-from tabfit.networks.stack import Encoded, Generators, Rule, Stack, Weights, draw
+from tabfit.features.pipeline import Features
+from tabfit.networks import Architecture, BatchedEnsemble, Encoded, ParamGroup, Weights
+from tabfit.objectives import Objective
 from tabfit.reading.text import unused_name
-from tabfit.settings.schema import LinearSettings
 
 
-class Linear(Stack):
-    def __init__(self, features: Features, settings: LinearSettings, members: int) -> None:
-        super().__init__(features, members)
-        self.features, self.settings = features, settings
-        self.add("weight", (self.expansion.width, 1), Rule(decays=True))
-        self.add("bias", (1, 1), Rule())
+class LinearArchitecture(Architecture):
+    def build(self, features: Features) -> "Linear":
+        return Linear(self, features)
 
-    def initialise(self, generators: Generators, sample: Tensor) -> None:
-        draw(self.weights["weight"], self.settings.init, self.expansion.width, generators)
-        draw(self.weights["bias"], self.settings.bias_init, self.expansion.width, generators)
 
-    def compute(self, combined: Weights, encoded: Encoded, masks: Tensor | None = None) -> Tensor:
-        return torch.baddbmm(combined["bias"], encoded[0], combined["weight"]).squeeze(2)
+class Linear(BatchedEnsemble):
+    def __init__(self, architecture: Architecture, features: Features) -> None:
+        super().__init__(architecture, features)
+        self.add_parameter("weight", (self.encoder.width, 1), ParamGroup(decays=True))
+        self.add_parameter("bias", (1, 1), ParamGroup())
 
-    def coefficients(self, target: Target, member: int = 0) -> tuple[dict[str, float], float]:
-        """Slopes and intercept in the data's own units, with one-hot columns as 0 and 1."""
-        front, scales = self.expansion, [own.scale for own in self.features.inputs]
-        large = len(front.large)
-        center = np.array([s.center for s in scales] + front.share.tolist() + [0] * large)
+    def forward(self, weights: Weights, encoded: Encoded, masks: Tensor | None = None) -> Tensor:
+        return torch.baddbmm(weights["bias"], encoded[0], weights["weight"]).squeeze(2)
+
+    def coefficients(self, objective: Objective, member: int = 0) -> tuple[dict[str, float], float]:
+        """One-hot columns count as 0 and 1."""
+        encoder, scales = self.encoder, [column.scale for column in self.features.inputs]
+        encoded, unit = len(encoder.encoded_columns), objective.scale
+        center = np.array([s.center for s in scales] + encoder.share.tolist() + [0] * encoded)
         spread = np.array(
-            [s.spread for s in scales] + (1 / front.gain).tolist() + [target.spread] * large
+            [s.spread for s in scales] + (1 / encoder.gain).tolist() + [unit] * encoded
         )
-        slopes = np.array(self.weights["weight"][member, :, 0].tolist()) * target.spread / spread
-        intercept = self.weights["bias"][member].item() * target.spread + target.center
+        slopes = np.array(self.weights["weight"][member, :, 0].tolist()) * unit / spread
+        intercept = self.weights["bias"][member].item() * unit + objective.center + objective.shift
         named: dict[str, float] = {}
-        for name, slope in zip(front.names, slopes.tolist(), strict=True):
+        for name, slope in zip(encoder.names, slopes.tolist(), strict=True):
             named[unused_name(name, named)] = slope
         return named, intercept - slopes @ center

@@ -37,10 +37,10 @@ class Objective(Kind):
     """With a log link, what is added to the target first."""
     center: float = 0
     scale: float = 1
-    raw_range: tuple[float, float] = (-np.inf, np.inf)
+    raw_range: tuple[float, float] = (0, 0)
     """Of the training targets, after the link."""
-    floor: float = -np.inf
-    """No prediction or bound is lower."""
+    is_nonnegative: bool = False
+    """Whether predictions and bounds stop at zero."""
     factor: float = 1
     shift: float = 0
     """These two bring the predictions' total to that of the targets."""
@@ -92,8 +92,8 @@ class Objective(Kind):
             scale = np.sqrt(np.average((linked - center) ** 2, weights=weight))
             fitted = fitted.replace(center=float(center), scale=float(scale) or 1.0)
         low, high = fitted.link(np.array([lowest, y.max()])).tolist()
-        is_floored = lowest >= 0 and settings.model.keep_sign
-        return fitted.replace(raw_range=(low, high), floor=0.0 if is_floored else -np.inf)
+        is_nonnegative = bool(lowest >= 0 and settings.model.adjust_predictions)
+        return fitted.replace(raw_range=(low, high), is_nonnegative=is_nonnegative)
 
     def link(self, y: np.ndarray) -> np.ndarray:
         if self.log_offset is not None:
@@ -102,17 +102,17 @@ class Objective(Kind):
 
     def inverse_link(self, raw: np.ndarray) -> np.ndarray:
         """In the target's units. It keeps quantiles, so it serves the bounds of intervals."""
-        return np.maximum(self._unlinked(raw, 1, 0), self.floor)
+        return self._unlinked(raw, 1, 0)
 
     def predict(self, raw: np.ndarray) -> np.ndarray:
         """In the target's units, and corrected to the targets' total."""
-        return np.maximum(self._unlinked(raw, self.factor, self.shift), self.floor)
+        return self._unlinked(raw, self.factor, self.shift)
 
     def _unlinked(self, raw: np.ndarray, factor: float, shift: float) -> np.ndarray:
         values = raw.astype(np.float64) * self.scale + self.center
-        if self.log_offset is None:
-            return values + shift
-        return np.exp(np.minimum(values, 80)) * factor - self.log_offset
+        if self.log_offset is not None:
+            values = np.exp(np.minimum(values, 80)) * factor - self.log_offset
+        return np.maximum(values + shift, 0) if self.is_nonnegative else values + shift
 
     def matched_to_total(self, raw: np.ndarray, y: np.ndarray, weight: np.ndarray) -> Self:
         """So that `predict(raw)` totals `y`, if the mean is what this objective aims at.

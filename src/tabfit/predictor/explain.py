@@ -1,26 +1,11 @@
 """Each column's contribution to a prediction: sampled Shapley values."""
 
 import numpy as np
-import pandas as pd
 
-from tabfit.features.vocabulary import UNKNOWN
 from tabfit.predictor.predictor import Predictor
 
 ORDERS = 4
 PIECE_FLOATS = 8_000_000
-
-
-def origin_codes(predictor: Predictor) -> tuple[list[str], np.ndarray]:
-    """The original columns and, for each column of the feature matrix, which it comes from."""
-    codes, names = pd.factorize(np.array(predictor.features.origins, dtype=object))
-    return names.tolist(), codes
-
-
-def typical_row(predictor: Predictor) -> np.ndarray:
-    """Every number at its median, and every category at the average of its levels."""
-    features = predictor.features
-    codes = np.full(len(features.vocabularies), UNKNOWN, dtype=np.float32)
-    return np.append(features.typical_inputs(), codes)
 
 
 def explain(predictor: Predictor, x: np.ndarray) -> tuple[float, dict[str, np.ndarray]]:
@@ -29,8 +14,8 @@ def explain(predictor: Predictor, x: np.ndarray) -> tuple[float, dict[str, np.nd
     Columns are switched from typical to actual one by one, and each is credited with the change.
     Whatever the order, the changes add up to the whole; several orders share out interactions.
     """
-    names, codes = origin_codes(predictor)
-    switches, typical = codes == np.arange(len(names))[:, None], typical_row(predictor)
+    names, codes = predictor.features.origin_names, predictor.features.origin_codes
+    switches, typical = codes == np.arange(len(names))[:, None], predictor.features.typical_row()
     random = np.random.default_rng(0)
     orders = [random.permutation(len(names)) for _ in range(ORDERS)]
     orders += [order[::-1] for order in orders]

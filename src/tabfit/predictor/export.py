@@ -8,7 +8,6 @@ import pyarrow as pa
 
 from tabfit.errors import TabfitError, counted
 from tabfit.files import replacing
-from tabfit.predictor.drift import Drift
 from tabfit.predictor.explain import explain
 from tabfit.predictor.parallel import in_parallel
 from tabfit.predictor.predictor import Batch, Predictor
@@ -20,7 +19,7 @@ from tabfit.table.summary import cell_text
 class Export:
     def __init__(self, predictor: Predictor, level: float | None, explained: bool) -> None:
         self._predictor, self._level, self._explained = predictor, predictor.level(level), explained
-        self._drift = Drift(predictor)
+        self._checks = predictor.input_checks()
         self._rows = 0
         self._scored = np.zeros(4)
 
@@ -30,13 +29,15 @@ class Export:
             raise TabfitError(f"The output must be a .csv or a .parquet file, not {path.name}.")
         is_parquet = suffix in (".parquet", ".pq")
         with replacing(path.resolve()) as draft:
-            tables = (self._table(*own, is_parquet) for own in in_parallel(self._compute, batches))
+            tables = (
+                self._table(*done, is_parquet) for done in in_parallel(self._compute, batches)
+            )
             (write_parquet if is_parquet else write_csv)(tables, draft)
             if not self._rows:
                 raise TabfitError("The input has no rows to predict.")
 
     def notes(self) -> list[str]:
-        notes = self._drift.notes()
+        notes = self._checks.warnings()
         count, squared, absolute, covered = self._scored
         if count:
             coverage = f"; {covered / count:.0%} lie within their interval" if self._level else ""
@@ -49,18 +50,18 @@ class Export:
 
     def _compute(self, batch: Batch) -> tuple[Batch, dict[str, np.ndarray]]:
         predictor = self._predictor
-        outputs = predictor.outputs(batch.x, self._level)
+        outputs = predictor.outputs(batch.matrix.x, self._level, batch.matrix.gaps)
         added = dict(zip(predictor.output_names, outputs, strict=True))
         if self._explained:
-            base, contributions = explain(predictor, batch.x)
+            base, contributions = explain(predictor, batch.matrix.x)
             added["contribution (typical row)"] = np.full(len(batch.rows), base)
-            added |= {f"contribution: {name}": own for name, own in contributions.items()}
+            added |= {f"contribution: {name}": values for name, values in contributions.items()}
         return batch, added
 
     def _table(self, batch: Batch, added: dict[str, np.ndarray], typed: bool) -> pa.Table:
         predictor = self._predictor
         self._rows += len(batch.rows)
-        self._drift.observe(batch)
+        self._checks.observe(batch.rows, batch.matrix)
         outputs = np.array([added[name] for name in predictor.output_names])
         self._score(batch.rows.values.get(predictor.schema.target), outputs)
         cells = dict(batch.cells)
@@ -68,8 +69,8 @@ class Export:
             numbers = (
                 c.name for c in predictor.required if (c.kind, c.form) == ("number", "plain")
             )
-            for own, name in find_names(numbers, list(cells)).items():
-                cells[name] = pa.array(batch.rows.values[own], from_pandas=True)
+            for fitted, name in find_names(numbers, list(cells)).items():
+                cells[name] = pa.array(batch.rows.values[fitted], from_pandas=True)
         taken = {*cells, *added}
         names = [unused_name(name, taken, "_input") if name in added else name for name in cells]
         return pa.table([*cells.values(), *added.values()], names=[*names, *added])

@@ -12,20 +12,20 @@ from tabfit.reading.dates import date_text
 
 def next_steps(predictor: Predictor) -> Iterator[Batch]:
     """The rows that follow a model's stored history."""
-    lags = predictor.features.lags
-    if not lags:
-        raise TabfitError("Give a FILE to predict. Only a model with lags forecasts without one.")
-    rows = lags.next_rows()
     features = predictor.features
-    needed = [*features.columns, *(own.column for own in features.vocabularies)]
-    needed += [calendar.moment for calendar in features.calendars]
-    if absent := [name for name in needed if name != lags.moment and name not in rows.levels]:
+    rows = next(filter(None, (step.future_rows() for step in features.steps)), None)
+    if rows is None:
+        raise TabfitError("Give a FILE to predict. Only a model with lags forecasts without one.")
+    given = {*rows.values, *rows.levels}
+    if absent := [name for name in features.required_columns if name not in given]:
         raise TabfitError(
             f"Give a FILE with the next rows: this model also needs {listing(absent)}."
         )
-    cells = {lags.moment: pa.array(list(map(date_text, rows.values[lags.moment])))}
-    for name, own in rows.levels.items():
-        cells[name] = pa.array(map(predictor.schema.column(name).shown, own.texts()), pa.string())
-        if name in features.columns:
-            rows.values[name] = np.array([float(key or "nan") for key in own.texts()])
-    yield predictor.batch(cells, rows, predictor.history(rows))
+    cells = {name: pa.array(list(map(date_text, times))) for name, times in rows.values.items()}
+    for name, levels in rows.levels.items():
+        cells[name] = pa.array(
+            map(predictor.schema.column(name).shown, levels.texts()), pa.string()
+        )
+        if name in features.number_columns:
+            rows.values[name] = np.array([float(key or "nan") for key in levels.texts()])
+    yield Batch(cells, rows, features.transform(rows))

@@ -1,73 +1,68 @@
 """A trained model."""
 
-import warnings
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
-import torch
 
-from tabfit.errors import TabfitError, counted
-from tabfit.features.history import History, lag_values
-from tabfit.networks.linear import Linear
-from tabfit.networks.stack import Stack, Weights
-from tabfit.predictor.intervals import LOG_LIMIT, spread_inputs
+from tabfit.errors import TabfitError, warn
+from tabfit.features.pipeline import Features, Matrix
+from tabfit.features.scaling import Profile
+from tabfit.networks import BatchedEnsemble
+from tabfit.predictor.blend import Blend
+from tabfit.predictor.input_checks import InputChecks
 from tabfit.predictor.parallel import in_parallel
-from tabfit.predictor.spec import ModelSpec, Part, PartName
-from tabfit.reading.formats import Frame, open_file
+from tabfit.reading.formats import Frame, as_frame, open_file
 from tabfit.reading.layout import Expected
 from tabfit.reading.parser import ColumnParser
 from tabfit.reading.rows import Rows
-from tabfit.reading.schema import Column
+from tabfit.reading.schema import Column, Schema
 from tabfit.reading.source import Cells, Source
-from tabfit.settings.schema import LinearSettings, MlpSettings, ReadingSettings
+from tabfit.records import FrozenRecord
+from tabfit.settings.schema import ReadingSettings
 
-# Rows go through the network in pieces of about this many floats, which stay in the cache.
-PIECE_FLOATS = 1_600_000
-# With fewer, a wide network spends its time on fetching weights.
-FEWEST_PIECE_ROWS = 128
+EXAMPLE_DATE = {"date": "2031-07-03", "year": 2031, "month": 7, "day": 3, "hour": 12, "minute": 0}
+# A level with this share of the rows is a kind of thing, not somebody's name.
+COMMON_LEVEL = 0.1
+
+
+class ModelSpec(FrozenRecord):
+    """How a model turns raw rows into features, and where it comes from."""
+
+    table_schema: Schema
+    features: Features
+    profiles: dict[str, Profile]
+    level: float
+    run_id: str | None = None
+    run_name: str | None = None
 
 
 class Batch(NamedTuple):
     cells: Cells
     rows: Rows
-    x: np.ndarray
-    without_history: int
+    matrix: Matrix
 
 
-def missing_history(rows: int) -> str:
-    return (
-        f"History is missing for the lags of {counted(rows, 'row')}, so typical values stand in. "
-        "Add the rows before them, with their values, to the input."
-    )
-
-
+@dataclass(frozen=True, eq=False)
 class Predictor:
     """Predicts from a DataFrame of raw rows, a list of dicts, or the path of a table."""
 
-    def __init__(self, recipe: ModelSpec, networks: Mapping[PartName, Stack]) -> None:
-        self.spec, self.schema, self.features = recipe, recipe.table_schema, recipe.features
-        self.networks: dict[PartName, Stack] = {}
-        self._combined: dict[PartName, Weights] = {}
-        for name, network in networks.items():
-            self.add(name, recipe.parts[name].model, network)
-        self.network = self.networks["main"]
-
-    def add(self, name: PartName, model: LinearSettings | MlpSettings, network: Stack) -> None:
-        self.spec.parts[name] = Part(model=model, members=network.members)
-        self.networks[name] = network.requires_grad_(False)
-        self._combined[name] = network.combine(network.named_weights())
+    spec: ModelSpec
+    blend: Blend
+    new_subjects: Blend | None = None
+    """Takes the rows of subjects that `blend` does not know, where rows repeat subjects."""
 
     def predict(self, X: Any) -> np.ndarray:
         return self._collect(X, None)[0]
 
     def predict_interval(self, X: Any, level: float | None = None) -> np.ndarray:
         """Rows × 2: lower and upper bounds that hold the target with probability `level`."""
-        if self.spec.intervals is None:
+        if self.blend.spec.intervals is None:
             raise TabfitError("This model had no validation rows (split.by=none), so no intervals.")
         return self._collect(X, self.level(level))[1:].T
 
@@ -79,38 +74,54 @@ class Predictor:
 
     def coefficients(self) -> tuple[dict[str, float], float] | None:
         """A linear model's slopes and intercept, in the data's own units."""
-        if not isinstance(self.network, Linear):
-            return None
-        return self.network.coefficients(self.spec.target)
+        return self.network.coefficients(self.blend.spec.objective)
+
+    def with_run(self, run_id: str, run_name: str) -> Self:
+        return replace(self, spec=self.spec.replace(run_id=run_id, run_name=run_name))
+
+    @property
+    def schema(self) -> Schema:
+        return self.spec.table_schema
+
+    @property
+    def features(self) -> Features:
+        return self.spec.features
+
+    @property
+    def network(self) -> BatchedEnsemble:
+        """That of the model which was asked for."""
+        return next(iter(self.blend.networks.values()))
+
+    @property
+    def requirements(self) -> list[str]:
+        """The packages that it needs beyond those that every model does."""
+        return sorted(
+            {name for p in self.blend.spec.parts.values() for name in p.architecture.requirements}
+        )
 
     @property
     def output_names(self) -> list[str]:
-        return ["prediction", "lower", "upper"] if self.spec.intervals else ["prediction"]
+        return ["prediction", "lower", "upper"] if self.blend.spec.intervals else ["prediction"]
 
     def level(self, wanted: float | None) -> float | None:
         if wanted is not None and not 0 < wanted < 1:
             raise TabfitError(f"The level must lie between 0 and 1, like 0.9, not {wanted:g}.")
-        return (wanted or self.spec.level) if self.spec.intervals else None
+        return (wanted or self.spec.level) if self.blend.spec.intervals else None
 
     @cached_property
     def required(self) -> list[Column]:
         """The columns that an input must have."""
-        features = self.features
-        names = {*features.columns, *(own.column for own in features.vocabularies)}
-        moments = {calendar.moment for calendar in features.calendars}
-        if features.lags:
-            names.update(features.lags.groups)
-            moments.add(features.lags.moment)
+        names = set(self.features.required_columns)
         names.update(
-            name for m in self.schema.moments if m.name in moments for name in m.parts.values()
+            n for spec in self.schema.moments if spec.name in names for n in spec.parts.values()
         )
         return [column for column in self.schema.columns if column.name in names]
 
     @cached_property
     def optional(self) -> list[Column]:
         """The columns from which newer history is taken, if an input has them."""
-        lagged = self.features.lags.columns if self.features.lags else []
-        return [c for c in self.schema.columns if c.name in lagged and c not in self.required]
+        names = self.features.history_columns
+        return [c for c in self.schema.columns if c.name in names and c not in self.required]
 
     @property
     def input_names(self) -> list[str]:
@@ -118,8 +129,26 @@ class Predictor:
 
     @cached_property
     def expected(self) -> Expected:
-        known = {own.column: set(own.keys) for own in self.features.vocabularies}
+        known = {v.column: set(v.keys) for v in self.features.vocabularies}
         return {name: known.get(name, ()) for name in self.input_names}
+
+    def example_row(self) -> dict[str, object]:
+        """Typical values, rounded, which together are nobody's row and name nobody."""
+        values: dict[str, object] = {
+            name: float(f"{np.mean(profile.edges):.2g}")
+            for name, profile in self.spec.profiles.items()
+        }
+        for spec in self.schema.moments:
+            values |= {name: EXAMPLE_DATE[part] for part, name in spec.parts.items()}
+        for vocabulary in self.features.vocabularies:
+            if vocabulary.shares[0] > max(COMMON_LEVEL, min(vocabulary.shares)):
+                values[vocabulary.column] = self.schema.column(vocabulary.column).shown(
+                    vocabulary.keys[0]
+                )
+        return {
+            c.name: values.get(c.name, "example" if c.kind == "category" else 1)
+            for c in self.required
+        }
 
     def open(self, path: Path, reading: ReadingSettings) -> Source:
         names = reading.columns or self.schema.headerless_names
@@ -131,78 +160,60 @@ class Predictor:
         """`scored` also reads the target, where it is given, to compare with."""
         extra = [c for c in self.schema.with_role("target") if scored and c not in self.optional]
         parser = ColumnParser(source, self.schema, reading, self.required, self.optional, extra)
-        history = None
+        features, names = self.features, self.features.history_columns
         # A row may draw on any other, so the few columns of history are read first.
-        lags = self.features.lags
-        if lags and (known := [rows.only(lags.inputs) for _, rows in parser.batches()]):
-            history = self.history(Rows.join(known))
+        if names and (history := [rows.only(names) for _, rows in parser.batches()]):
+            features = features.with_history(Rows.join(history))
         for cells, rows in parser.batches():
-            yield self.batch(cells, rows, history)
+            yield Batch(cells, rows, features.transform(rows))
 
-    def batch(self, cells: Cells, rows: Rows, history: History | None) -> Batch:
-        lagged = lag_values(history, rows)
-        gaps = int(np.isnan(lagged).any(axis=0).sum())
-        return Batch(cells, rows, self.features.transform(rows, lagged), gaps)
+    def input_checks(self) -> InputChecks:
+        return InputChecks(self.features, self.spec.profiles)
 
-    def history(self, rows: Rows) -> History | None:
-        return History(self.features.lags, rows, stored=True) if self.features.lags else None
-
-    def outputs(self, x: np.ndarray, level: float | None = None) -> np.ndarray:
+    def outputs(
+        self, x: np.ndarray, level: float | None = None, gaps: Mapping[str, np.ndarray] = {}
+    ) -> np.ndarray:
         """[1, rows] of predictions or, given a level, [3, rows] with the bounds."""
-        recipe, values = self.spec, self.encoded(x)[None]
-        if level and recipe.intervals:
-            sizes: np.ndarray | float = 1.0
-            if "spread" in self.networks:
-                inputs = spread_inputs(recipe.intervals, self.features, x, values[0])
-                logs = self._mean("spread", inputs).clip(-LOG_LIMIT, LOG_LIMIT)
-                sizes = np.exp(recipe.intervals.trust * logs)
-            values = np.concatenate([values, values + recipe.intervals.multiples(level) * sizes])
-        return recipe.floored(recipe.target.decode(values))
+        if not self.new_subjects or not (is_new := self.features.are_new_subjects(x)).any():
+            return self.blend.outputs(x, level, gaps)
+        outputs = np.empty((3 if level else 1, len(x)))
+        for blend, rows in ((self.blend, ~is_new), (self.new_subjects, is_new)):
+            their_gaps = {origin: gap[rows] for origin, gap in gaps.items()}
+            outputs[:, rows] = blend.outputs(x[rows], level, their_gaps)
+        return outputs
 
-    def encoded(self, x: np.ndarray) -> np.ndarray:
-        """Predictions on the network's scale."""
-        recipe, main = self.spec, self._mean("main", x)
-        if recipe.is_bounded:
-            main = main.clip(*recipe.target_range)
-        if "linear" in self.networks:
-            main = recipe.blended(main, recipe.within_reach(self._mean("linear", x)))
-        return main
+    def answer(
+        self, source: Source, reading: ReadingSettings, level: float | None
+    ) -> tuple[np.ndarray, list[str]]:
+        """The `outputs` for a whole source, and the warnings about it."""
+        checks, parts = self.input_checks(), [np.empty((3 if level else 1, 0))]
 
-    @torch.inference_mode()
-    def _mean(self, name: PartName, x: np.ndarray) -> np.ndarray:
-        network, combined = self.networks[name], self._combined[name]
-        size = max(FEWEST_PIECE_ROWS, PIECE_FLOATS // (network.members * network.row_cost))
-        means = np.empty(len(x), dtype=np.float32)
-        for start in range(0, len(x), size):
-            piece = torch.from_numpy(x[start : start + size].copy())
-            means[start : start + size] = network.predict(combined, piece).mean(0).numpy()
-        return means
+        def compute(batch: Batch) -> tuple[Batch, np.ndarray]:
+            return batch, self.outputs(batch.matrix.x, level, batch.matrix.gaps)
+
+        for batch, outputs in in_parallel(compute, self.batches(source, reading)):
+            checks.observe(batch.rows, batch.matrix)
+            parts.append(outputs)
+        return np.concatenate(parts, axis=1), [*source.notes.values(), *checks.warnings()]
 
     def _collect(self, X: Any, level: float | None) -> np.ndarray:
         reading = ReadingSettings()
         source = self.open(Path(X), reading) if isinstance(X, str | PathLike) else self._frame(X)
-
-        def answer(batch: Batch) -> tuple[np.ndarray, int]:
-            return self.outputs(batch.x, level), batch.without_history
-
-        answers = list(in_parallel(answer, self.batches(source, reading)))
-        parts = [outputs for outputs, _ in answers]
-        if without_history := sum(count for _, count in answers):
-            warnings.warn(missing_history(without_history), stacklevel=3)
-        for note in source.notes.values():
-            warnings.warn(note, stacklevel=3)
-        return np.concatenate(parts, axis=1) if parts else np.empty((3 if level else 1, 0))
+        outputs, warnings = self.answer(source, reading, level)
+        for warning in warnings:
+            warn(warning)
+        return outputs
 
     def _frame(self, X: Any) -> Source:
-        is_one_dict = isinstance(X, Mapping) and all(map(pd.api.types.is_scalar, X.values()))
-        if is_one_dict or isinstance(X, pd.Series):
-            X = [dict(X)]
-        frame = X if isinstance(X, pd.DataFrame) else pd.DataFrame(X)
+        frame = (
+            X if isinstance(X, pd.DataFrame) and isinstance(X.index, pd.RangeIndex) else as_frame(X)
+        )
         if isinstance(frame.columns, pd.RangeIndex) and not isinstance(X, pd.DataFrame):
             names = [c.name for c in self.schema.columns if c.role not in ("target", "weight")]
             if len(names) != frame.shape[1]:
                 raise TabfitError(
-                    f"X has {frame.shape[1]} features, but the model expects {len(names)}."
+                    f"X has {frame.shape[1]} features, but Regressor is expecting {len(names)} "
+                    "features as input."
                 )
             frame.columns = pd.Index(names)
         return Frame(frame)

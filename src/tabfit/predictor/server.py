@@ -13,7 +13,7 @@ from starlette.routing import Route
 
 import tabfit
 from tabfit.errors import TabfitError, listing
-from tabfit.predictor.predictor import Predictor, missing_history
+from tabfit.predictor.predictor import Predictor
 from tabfit.reading.delimited import DelimitedFile
 from tabfit.reading.formats import Records
 from tabfit.reading.layout import check_unique
@@ -68,16 +68,13 @@ def _answer(predictor: Predictor, body: bytes, is_csv: bool) -> Response:
     else:
         records = _records(body)
         source = Records(NAME, lambda: records)
-    rows, without_history = [], 0
-    for batch in predictor.batches(source, reading) if source.columns else ():
-        outputs = predictor.outputs(batch.x, predictor.level(None)).T.tolist()
-        rows += [dict(zip(predictor.output_names, own, strict=True)) for own in outputs]
-        without_history += batch.without_history
-    if not rows:
+    if not source.columns:
         raise TabfitError(f"{NAME} has no rows.")
-    warnings = list(source.notes.values())
-    if without_history:
-        warnings.append(missing_history(without_history))
+    outputs, warnings = predictor.answer(source, reading, predictor.level(None))
+    if not (
+        rows := [dict(zip(predictor.output_names, r, strict=True)) for r in outputs.T.tolist()]
+    ):
+        raise TabfitError(f"{NAME} has no rows.")
     return JSONResponse({"predictions": rows} | ({"warnings": warnings} if warnings else {}))
 
 
@@ -97,7 +94,7 @@ def _records(body: bytes) -> list[dict[str, Any]]:
             check_unique(rows["columns"], NAME)
             rows = [dict(zip(rows["columns"], row, strict=True)) for row in rows["data"]]
         elif isinstance(rows, dict):
-            columns = [own if isinstance(own, list) else [own] for own in rows.values()]
+            columns = [cells if isinstance(cells, list) else [cells] for cells in rows.values()]
             rows = [dict(zip(rows, row, strict=True)) for row in zip(*columns, strict=True)]
     except TabfitError:
         raise

@@ -2,42 +2,45 @@
 
 import hashlib
 import json
+from collections.abc import Mapping
 from pathlib import Path
 
 import safetensors.torch
 from torch import nn
 
 from tabfit.errors import TabfitError
-from tabfit.predictor.predictor import Predictor
-from tabfit.predictor.spec import ModelSpec
+from tabfit.predictor.blend import Blend, BlendSpec
+from tabfit.predictor.migrations import MIGRATIONS
+from tabfit.predictor.predictor import ModelSpec, Predictor
 from tabfit.settings.digests import digest
 
-FORMAT_VERSION = 1
-RECIPE, WEIGHTS = "tabfit.json", "weights.safetensors"
+FORMAT_VERSION = 2
+SPEC, WEIGHTS = "tabfit.json", "weights.safetensors"
 
 
 def save_predictor(predictor: Predictor, folder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
-    tensors = nn.ModuleDict(dict(predictor.networks.items())).state_dict()
-    weights = safetensors.torch.save({name: own.contiguous() for name, own in tensors.items()})
-    recipe = predictor.spec.model_dump(mode="json")
-    stored = {
-        "format_version": FORMAT_VERSION,
-        "checksum": _checksum(recipe, weights),
-        "recipe": recipe,
-    }
+    named = {"blend": predictor.blend, "new_subjects": predictor.new_subjects}
+    blends = {name: blend for name, blend in named.items() if blend}
+    tensors = _as_module(blends).state_dict()
+    weights = safetensors.torch.save({name: t.contiguous() for name, t in tensors.items()})
+    # Through pydantic's JSON, so that the checksum is of what a reader will find.
+    spec = json.loads(predictor.spec.model_dump_json())
+    spec["blends"] = {name: json.loads(b.spec.model_dump_json()) for name, b in blends.items()}
+    stored = {"format_version": FORMAT_VERSION, "checksum": _checksum(spec, weights), "spec": spec}
     (folder / WEIGHTS).write_bytes(weights)
-    (folder / RECIPE).write_text(json.dumps(stored, ensure_ascii=False), encoding="utf-8")
+    text = json.dumps(stored, ensure_ascii=False)
+    (folder / SPEC).write_text(text, encoding="utf-8")
 
 
 def load_predictor(folder: Path) -> Predictor:
-    if not (folder / RECIPE).is_file():
-        raise TabfitError(f"{folder} is not a tabfit model: it has no {RECIPE}.")
+    if not (folder / SPEC).is_file():
+        raise TabfitError(f"{folder} is not a tabfit model: it has no {SPEC}.")
     try:
-        stored = json.loads((folder / RECIPE).read_bytes())
+        stored = json.loads((folder / SPEC).read_bytes())
         version = int(stored["format_version"])
-        weights = (folder / WEIGHTS).read_bytes()
-        is_whole = stored.get("checksum") == _checksum(stored.get("recipe"), weights)
+        spec, weights = stored.get("spec", stored.get("recipe")), (folder / WEIGHTS).read_bytes()
+        is_whole = version > 0 and stored.get("checksum") == _checksum(spec, weights)
     except (ValueError, LookupError, TypeError, FileNotFoundError):
         version, is_whole = FORMAT_VERSION, False
     if version > FORMAT_VERSION:
@@ -47,14 +50,24 @@ def load_predictor(folder: Path) -> Predictor:
         )
     if not is_whole:
         raise TabfitError(
-            f"The model in {folder} is damaged: {RECIPE} or {WEIGHTS} is missing, cut short or "
+            f"The model in {folder} is damaged: {SPEC} or {WEIGHTS} is missing, cut short or "
             "changed. Fetch it again (`dvc checkout`, or from its run), or retrain."
         )
-    recipe = ModelSpec.model_validate(stored["recipe"])
-    networks = {name: recipe.empty_network(name) for name in recipe.parts}
-    nn.ModuleDict(dict(networks.items())).load_state_dict(safetensors.torch.load(weights))
-    return Predictor(recipe, networks)
+    tensors = safetensors.torch.load(weights)
+    for older in range(version, FORMAT_VERSION):
+        spec, tensors = MIGRATIONS[older](spec, tensors)
+    blend_specs, model_spec = spec.pop("blends"), ModelSpec.model_validate(spec)
+    blends = {
+        name: Blend.untrained(BlendSpec.model_validate(blend), model_spec.features)
+        for name, blend in blend_specs.items()
+    }
+    _as_module(blends).load_state_dict(tensors)
+    return Predictor(model_spec, **blends)
 
 
-def _checksum(recipe: object, weights: bytes) -> str:
-    return digest(recipe, hashlib.sha256(weights).hexdigest())
+def _as_module(blends: Mapping[str, Blend]) -> nn.Module:
+    return nn.ModuleDict({name: nn.ModuleDict(blend.networks) for name, blend in blends.items()})
+
+
+def _checksum(spec: object, weights: bytes) -> str:
+    return digest(spec, hashlib.sha256(weights).hexdigest())

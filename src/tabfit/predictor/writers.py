@@ -25,10 +25,10 @@ def write_csv(tables: Iterable[pa.Table], path: Path) -> None:
 
 
 def _write_rows(columns: list[pa.Array], file: pa.NativeFile) -> None:
-    columns = [_as_text(own) if own.type == pa.string() else own for own in columns]
-    texts = (own for own in columns if own.type == pa.string())
+    columns = [_as_text(cells) if cells.type == pa.string() else cells for cells in columns]
+    texts = (cells for cells in columns if cells.type == pa.string())
     # Arrow quotes all text or none.
-    needs_quotes = any(holds(own, b",", b'"', b"\n", b"\r") for own in texts)
+    needs_quotes = any(holds(cells, b",", b'"', b"\n", b"\r") for cells in texts)
     options = pyarrow.csv.WriteOptions(
         include_header=False, batch_size=2048, quoting_style="needed" if needs_quotes else "none"
     )

@@ -21,7 +21,7 @@ FIRST_STAGE = {
     None: ("cli/*", "sweeps/*", "estimator.py"),
     "evaluate": ("*/report*", "*/plots.py", "*/canvas.py", "*/diagnostics.py", "*/verdict.py"),
     "train": (
-        *("models/*", "networks/*", "predictor/*", "training/*"),
+        *("fitting/*", "models/*", "networks/*", "predictor/*", "training/*"),
         *("evaluation/*", "tracking/*", "workflow/*"),
     ),
     "featurize": ("features/*", "steps/*"),

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import Annotated, Any, Literal, TypeVar
 
-from pydantic import AfterValidator, BeforeValidator, Field, ValidationError
+from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, ValidationError
 from pydantic_core import PydanticCustomError
 
 from tabfit.errors import TabfitError, listing
@@ -34,7 +34,6 @@ Share = Annotated[float, Field(ge=0, lt=1)]
 Level = Annotated[float, Field(gt=0, lt=1)]
 Seed = Annotated[int, Field(ge=0)]
 Lags = Annotated[list[Annotated[str, Field(pattern=r"^(mean_)?[1-9]\d{0,5}$")]], OneOrMany]
-Init = Literal["uniform", "normal", "scaled", "zeros"]
 
 
 class ReadingSettings(Record):
@@ -64,6 +63,7 @@ class SplitSettings(Record):
     column: str | None
     test_size: Share
     folds: Annotated[int, Field(ge=2, le=50)]
+    drop_outliers: bool = True
     seed: Seed
 
 
@@ -80,12 +80,18 @@ class FeatureSettings(Record):
 
 
 class ModelSettings(Record):
+    """What all models share. The class that `_target_` names checks the rest when it is built."""
+
+    model_config = ConfigDict(extra="allow")
+
     name: str
+    kind: str
+    """The shipped preset that supplies missing values and the search space."""
     loss: Annotated[str, _kind_in("objectives")]
     huber_delta: Positive
     quantile: Level
     scale_target: bool
-    keep_sign: bool = True
+    adjust_predictions: bool = True
     optimizer: str
     lr: Positive
     weight_decay: NonNegative | None
@@ -98,28 +104,6 @@ class ModelSettings(Record):
     checks: Count
     patience: Count | None
     restore_best: bool
-    init: Init
-    bias_init: Init
-
-
-class LinearSettings(ModelSettings):
-    kind: Literal["linear"]
-    optimizer: Literal["newton", "sgd", "adam", "adamw"]
-
-
-class MlpSettings(ModelSettings):
-    kind: Literal["mlp"]
-    optimizer: Literal["muon", "sgd", "adam", "adamw"]
-    layers: Annotated[list[Count], OneOrMany, Field(min_length=1)]
-    activation: Literal["silu", "relu", "gelu", "tanh", "sigmoid"]
-    dropout: Share
-    residual: bool
-    channels: Annotated[int, Field(ge=0)]
-    knots: Literal[4, 8, 16, 32, 64, 128, 256, 512] | None
-    repeats: Count
-    averaging: Share
-    noise_decay: NonNegative
-    blend: bool
 
 
 class IntervalSettings(Record):
@@ -137,15 +121,10 @@ class Settings(Record):
     data: DataSettings
     split: SplitSettings
     features: FeatureSettings
-    model: Annotated[LinearSettings | MlpSettings, Field(discriminator="kind")]
+    model: ModelSettings
     intervals: IntervalSettings
     trainer: dict[str, Any]
     tracking: TrackingSettings
-
-    def helper_trainer(self) -> dict[str, Any]:
-        """For the small models that are trained beside the main one."""
-        own = {key: self.trainer[key] for key in ("precision", "checkpoint_seconds")}
-        return own | {"accelerator": "cpu", "devices": 1}
 
     def flat(self) -> dict[str, Any]:
         """Every setting by its one spelling, such as `model.lr`."""

@@ -11,6 +11,7 @@ import pandas as pd
 from tabfit.errors import TabfitError, counted
 from tabfit.records import Kind
 from tabfit.settings.schema import SplitSettings
+from tabfit.table.outliers import find_outliers, outlier_warning
 from tabfit.table.table import Table
 from tabfit.table.usable import usable_rows
 
@@ -47,6 +48,7 @@ class Splitter(Kind):
     test_rows: int = 0
     description: str = ""
     notes: list[str] = []
+    warnings: list[str] = []
 
     @classmethod
     def for_table(cls, table: Table, settings: SplitSettings, usable: np.ndarray) -> Self:
@@ -74,7 +76,7 @@ class Splitter(Kind):
         fold[:training] = np.cumsum(np.diff(stretches, prepend=stretches[0]) > 0)
         return fold
 
-    def describe(self, table: Table, test_keys: np.ndarray) -> str:
+    def describe(self, table: Table, is_test: np.ndarray) -> str:
         raise NotImplementedError
 
     def cross_validation(self) -> list[Fold]:
@@ -116,11 +118,20 @@ class Splitter(Kind):
             test_rows=int((fold == TEST).sum()),
             notes=notes,
         )
-        return sized.replace(description=sized.describe(table, keys[fold == TEST])), fold, unit
+        return sized, fold, unit
 
 
 def make_split(table: Table, settings: SplitSettings) -> tuple[Splitter, np.ndarray, np.ndarray]:
     """The splitter that `split.by` names and, for each row, its fold and its unit."""
     usable, notes = usable_rows(table)
     splitter = Splitter.named(settings.by).for_table(table, settings, usable)
-    return splitter.split(table, settings, usable, notes)
+    splitter, fold, unit = splitter.split(table, settings, usable, notes)
+    if settings.drop_outliers and len(found := find_outliers(table, fold >= 0, fold == TEST)):
+        in_test = int((fold[found] == TEST).sum())
+        fold[found] = UNUSED
+        splitter = splitter.replace(
+            train_rows=splitter.train_rows - len(found) + in_test,
+            test_rows=splitter.test_rows - in_test,
+            warnings=[outlier_warning(table, found)],
+        )
+    return splitter.replace(description=splitter.describe(table, fold == TEST)), fold, unit

@@ -27,5 +27,5 @@ class GroupSplitter(Splitter):
     def keys(self, table: Table, usable: np.ndarray, notes: list[str]) -> np.ndarray:
         return table.hashes([self.column])
 
-    def describe(self, table: Table, test_keys: np.ndarray) -> str:
+    def describe(self, table: Table, is_test: np.ndarray) -> str:
         return f"Split by groups of {self.column!r}: {self.sizes}."

@@ -21,7 +21,7 @@ class NoSplitter(Splitter):
     def divide(self, sizes: np.ndarray, settings: SplitSettings) -> np.ndarray:
         return super().divide(sizes, settings.model_copy(update={"test_size": 0}))
 
-    def describe(self, table: Table, test_keys: np.ndarray) -> str:
+    def describe(self, table: Table, is_test: np.ndarray) -> str:
         return f"No split: all {self.train_rows:,} rows train, so there is no test error."
 
     def cross_validation(self) -> list[Fold]:

@@ -27,5 +27,5 @@ class RandomSplitter(Splitter):
                 return np.arange(table.count)
         return keys
 
-    def describe(self, table: Table, test_keys: np.ndarray) -> str:
+    def describe(self, table: Table, is_test: np.ndarray) -> str:
         return f"Split at random: {self.sizes}."

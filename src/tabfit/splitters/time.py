@@ -52,12 +52,13 @@ class TimeSplitter(Splitter):
     def divide(self, sizes: np.ndarray, settings: SplitSettings) -> np.ndarray:
         return super().divide(sizes, settings.model_copy(update={"folds": 2 * settings.folds}))
 
-    def describe(self, table: Table, test_keys: np.ndarray) -> str:
+    def describe(self, table: Table, is_test: np.ndarray) -> str:
         text = f"Split by time ({self.column}): {self.sizes}"
-        if not len(test_keys):
+        if not is_test.any():
             return f"{text}."
+        first = table.columns(self.column).values[self.column][is_test].min()
         is_date = any(spec.name == self.column for spec in table.schema.moments)
-        return f"{text}, from {date_text(test_keys.min()) if is_date else f'{test_keys.min():g}'}."
+        return f"{text}, from {date_text(first) if is_date else f'{first:g}'}."
 
     def cross_validation(self) -> list[Fold]:
         """Forward chaining over the last quarter of the folds."""

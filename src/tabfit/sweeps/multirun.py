@@ -28,7 +28,7 @@ from tabfit.tracking.registry import downloaded_model, load_outcome
 from tabfit.tracking.runs import RunLog
 from tabfit.workflow import reporting
 from tabfit.workflow.recording import check_uploads, replace_model
-from tabfit.workflow.trials import add_costly_baselines, needs_refit, refit
+from tabfit.workflow.trials import add_costly_baselines, refit
 
 SHOWN_TRIALS, SHOWN_FAILURES = 10, 5
 MOST_TRIED = 20
@@ -148,7 +148,7 @@ def _finish_winner(sweep: Sweep, winner: Run) -> None:
             scored = load_predictor(folder)
         inputs, _ = sweep.inputs(outcome.settings)
         add_costly_baselines(outcome, inputs)
-        if needs_refit(inputs.prepared):
+        if inputs.prepared.split.needs_refit:
             outcome.refitted = True
             outcome.settings.trainer["devices"] = 1  # Several were for the sweep's stacks.
             replace_model(store, run_id, refit(inputs.prepared, outcome.settings))

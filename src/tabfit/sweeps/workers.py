@@ -20,7 +20,7 @@ from threadpoolctl import threadpool_limits
 from tabfit.errors import TabfitError
 from tabfit.features.dataset import Dataset
 from tabfit.settings.schema import Settings
-from tabfit.training.stack_run import Watchers
+from tabfit.training.callbacks import Monitors
 from tabfit.workflow.trials import train_trials
 
 
@@ -45,7 +45,7 @@ def train_stack(
 ) -> bytes:
     """The trials' results, pickled: multiprocessing would send tensors through shared memory."""
     try:
-        return pickle.dumps(train_trials(dataset, trials, Watchers(advance=advance)))
+        return pickle.dumps(train_trials(dataset, trials, Monitors(on_progress=advance)))
     except TabfitError as error:
         return pickle.dumps([error] * len(trials))
     except (

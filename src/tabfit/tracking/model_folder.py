@@ -16,20 +16,27 @@ from mlflow.types.schema import AnyType, ColSpec, Schema
 
 from tabfit.predictor.predictor import Predictor
 from tabfit.predictor.storage import save_predictor
-from tabfit.reading.schema import Column
 from tabfit.settings.digests import package_sources
 
 LOADER = "tabfit_model"
 # The rest of the package travels with each model.
 NOT_CARRIED = (
-    *("cli/", "evaluation/", "sweeps/", "tracking/", "training/", "workflow/"),
+    *(
+        "cli/",
+        "evaluation/",
+        "fitting/",
+        "models/",
+        "sweeps/",
+        "tracking/",
+        "training/",
+        "workflow/",
+    ),
     *("__main__.py", "estimator.py", "stages.py"),
 )
 REQUIREMENTS = [
     *("charset-normalizer", "holidays", "mlflow", "numpy", "pandas", "pyarrow", "pydantic"),
     *("safetensors", "torch"),
 ]
-EXAMPLE_DATE = {"date": "2031-07-03", "year": 2031, "month": 7, "day": 3, "hour": 12, "minute": 0}
 README = """\
 # A tabfit model
 
@@ -69,9 +76,9 @@ def write_model(predictor: Predictor, folder: Path) -> None:
 
     example = {
         "columns": predictor.input_names,
-        "data": [[_made_up(column, predictor) for column in predictor.required]],
+        "data": [list(predictor.example_row().values())],
     }
-    texts = _environment_files() | {
+    texts = _environment_files(*predictor.requirements) | {
         "input_example.json": json.dumps(example),
         "serving_input_example.json": json.dumps({"dataframe_split": example}),
     }
@@ -82,24 +89,10 @@ def write_model(predictor: Predictor, folder: Path) -> None:
     (folder / "code" / "tabfit.zip").write_bytes(_carried_source())
 
 
-def _made_up(column: Column, predictor: Predictor) -> object:
-    """Typical values, rounded, which together are nobody's row."""
-    for moment in predictor.schema.moments:
-        for part, name in moment.parts.items():
-            if name == column.name:
-                return EXAMPLE_DATE[part]
-    if profile := predictor.spec.profiles.get(column.name):
-        return float(f"{sum(profile.edges) / len(profile.edges):.2g}")
-    for vocabulary in predictor.features.vocabularies:
-        if vocabulary.column == column.name:
-            return column.shown(vocabulary.keys[0])
-    return "example" if column.kind == "category" else 1
-
-
 @cache
-def _environment_files() -> dict[str, str]:
+def _environment_files(*further: str) -> dict[str, str]:
     # A build's suffix, such as +cpu, is not on the public index.
-    pins = [f"{name}=={version(name).partition('+')[0]}" for name in REQUIREMENTS]
+    pins = [f"{name}=={version(name).partition('+')[0]}" for name in (*REQUIREMENTS, *further)]
     python = platform.python_version()
     conda = {
         "name": "tabfit-model",

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from mlflow.entities import Run
 
 from tabfit.errors import counted
-from tabfit.evaluation.outcome import BASELINES, errors_text
+from tabfit.evaluation.outcome import baseline_errors, errors_text, labelled
 from tabfit.metrics import METRICS
 from tabfit.table.summary import cell_text
 from tabfit.terminal import aligned
@@ -86,8 +86,7 @@ def ranking_text(ranking: Ranking, most: int) -> str:
         f"Data {best.data.tags[tags.DATA_DIGEST][:8]}, {', '.join(rules)}.",
         aligned(rows),
     ]
-    logged = {label: f"baseline_{name}_{figure}" for name, label in BASELINES.items()}
-    if baselines := {label: metrics[key] for label, key in logged.items() if key in metrics}:
+    if baselines := labelled(baseline_errors(metrics, figure), params["model.loss"]):
         lines.append(f"Baselines' {figure}: {errors_text(baselines)}.")
     warned: dict[str, list[str]] = {}
     for place, run in enumerate(shown, start=1):

@@ -1,1 +1,1 @@
-"""Training stacks of members through Lightning."""
+"""Training batched ensembles through Lightning."""

@@ -1,35 +1,24 @@
 """The data module. Lightning gets a block of many steps, for every member, as one batch."""
 
 import math
-from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
-import torch
 from pytorch_lightning import LightningDataModule
-from torch import Tensor
 
 from tabfit.features.dataset import Dataset
-from tabfit.features.scaling import Target
-from tabfit.networks.stack import Encoded, Stack
 from tabfit.sampling import subsample
-from tabfit.settings.schema import Settings
-from tabfit.training.encoded_rows import EncodedRows
-from tabfit.training.level_means import level_means
-from tabfit.training.plan import plan_length, plan_members
-from tabfit.training.row_stream import PADDING, RowStream, window_rows
+from tabfit.training import encoded_rows
+from tabfit.training.encoded_rows import PADDING, Block, EncodedRows
+from tabfit.training.schedule import Member, Schedule
 
 BLOCK_FLOATS = 4_000_000
-# Losses are measured on about this many rows a member.
-TRAIN_CHECK_ROWS, VAL_CHECK_ROWS = 400, 2000
-
-
-class Block(NamedTuple):
-    """Tensors are [members, rows, ...] or [steps, members, rows, ...]. Padding has weight 0."""
-
-    encoded: Encoded
-    y: Tensor
-    weight: Tensor
+# Losses are measured on about this many rows a member, and out-of-fold predictions on the last.
+TRAIN_CHECK_ROWS, VAL_CHECK_ROWS, OUT_OF_FOLD_ROWS = 400, 2000, 20_000
+# From a large file, neighbouring rows are read together, up to this size.
+RUN_BYTES = 1 << 15
 
 
 class Steps(NamedTuple):
@@ -38,134 +27,170 @@ class Steps(NamedTuple):
     block: Block
 
 
-class Window(NamedTuple):
-    """The steps that draw on one set of rows."""
+@dataclass(frozen=True)
+class Loader:
+    """An iterable for Lightning, which starts it anew in each epoch."""
 
-    first: int
-    end: int
-    streams: list[RowStream]
+    batches: Callable[[], Iterator[Any]]
+
+    def __iter__(self) -> Iterator[Any]:
+        return self.batches()
 
 
-class StackData(LightningDataModule):
-    """The rows of every member of every trial in a stack."""
+class Sampler:
+    """An endless order of rows. Any stretch can be made again, so training can resume."""
 
-    def __init__(self, dataset: Dataset, trials: Sequence[Settings]) -> None:
+    def __init__(self, rows: np.ndarray, seed: Sequence[int] | None, padded_to: int) -> None:
+        """Without a seed the rows come in file order, and an epoch ends with a short batch."""
+        self._seed = seed
+        padding = 0 if seed else -len(rows) % padded_to
+        self._rows = np.pad(rows, (0, padding), constant_values=PADDING) if padding else rows
+        self._epoch, self._order = -1, self._rows
+
+    def stretch(self, start: int, stop: int) -> np.ndarray:
+        size = len(self._rows)
+        if self._seed is None:
+            return self._rows[np.arange(start, stop) % size]
+        pieces = []
+        for epoch in range(start // size, (stop - 1) // size + 1):
+            if epoch != self._epoch:
+                random = np.random.default_rng([*self._seed, epoch])
+                self._epoch, self._order = epoch, random.permutation(self._rows)
+            pieces.append(self._order[max(start - epoch * size, 0) : stop - epoch * size])
+        return np.concatenate(pieces)
+
+
+class MemberRows:
+    """The rows that each member trains on, and those that it is scored on."""
+
+    def __init__(self, dataset: Dataset, members: Sequence[Member]) -> None:
+        by_folds = {folds: dataset.rows_in(folds) for folds in {m.train for m in members}}
+        self.members, self.train = members, [by_folds[member.train] for member in members]
+        self.validation = [
+            dataset.rows_in(() if member.validation is None else (member.validation,))
+            for member in members
+        ]
+        self.most = max(map(len, self.train))
+        self.train_checked = [subsample(rows, TRAIN_CHECK_ROWS) for rows in self.train]
+        most_checked = max(VAL_CHECK_ROWS, len(self.validation[0]) // 50)
+        self.validation_checked = [subsample(rows, most_checked) for rows in self.validation]
+        self.out_of_fold = [subsample(rows, OUT_OF_FOLD_ROWS) for rows in self.validation]
+
+    def pool(self, outputs: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+        """The `out_of_fold` rows, each once, and the mean of the members' outputs for them."""
+        rows, position = np.unique(np.concatenate(self.out_of_fold), return_inverse=True)
+        real = [found[: len(at)] for found, at in zip(outputs, self.out_of_fold, strict=True)]
+        return rows, np.bincount(position, np.concatenate(real)) / np.bincount(position)
+
+
+class EnsembleDataModule(LightningDataModule):
+    """The batches of every member of every trial. `seeds` has one for each trial."""
+
+    def __init__(
+        self,
+        dataset: Dataset,
+        rows: MemberRows,
+        encoded: EncodedRows,
+        schedule: Schedule,
+        seeds: Sequence[int],
+        row_floats: int,
+    ) -> None:
         super().__init__()
-        model, rows = trials[0].model, dataset.train_rows
-        self.dataset, self.is_newton = dataset, model.optimizer == "newton"
-        self.members = plan_members(dataset.metadata.split, model)
-        self.target = Target.fit(dataset.y[rows], trials[0].features.log_target, model.scale_target)
-        self.y, self.weight = np.zeros((2, len(dataset.y)), dtype=np.float32)
-        self.y[rows] = self.target.encode(dataset.y[rows])
-        self.weight[rows] = dataset.weight[rows] / dataset.weight[rows].mean(dtype=np.float64)
-        self.y_variance = float(self.y[rows].var()) or 1.0
+        self.dataset, self.rows, self.encoded, self.schedule = dataset, rows, encoded, schedule
+        self.member_seeds = [(seed, at) for seed in seeds for at in range(len(rows.members))]
+        self._trials, self._row_floats = len(seeds), row_floats
+        self.train_index = self.padded(rows.train_checked)
+        self.val_index = self.padded(rows.validation_checked)
+        self._first_step = 0
 
-        distinct = {member.trains_on for member in self.members}
-        by_folds = {folds: self._rows_in(folds) for folds in distinct}
-        self.train_rows = [by_folds[member.trains_on] for member in self.members]
-        self.val_rows = [
-            self._rows_in([] if own.scores_on is None else [own.scores_on]) for own in self.members
-        ]
-        self.length = plan_length(dataset, model, max(map(len, self.train_rows)))
-        self.seeds = [(trial.seed, at) for trial in trials for at in range(len(self.members))]
-        self.trial_count = len(trials)
-        self.first_step = self.steps_done = 0
-        self.train_index = self.padded(
-            [subsample(own, TRAIN_CHECK_ROWS) for own in self.train_rows]
-        )
-        most = max(VAL_CHECK_ROWS, len(self.val_rows[0]) // 50)
-        self.val_index = self.padded([subsample(own, most) for own in self.val_rows])
+    def train_dataloader(self) -> Loader:
+        blocks = self._all_steps()
 
-    def _rows_in(self, folds: Sequence[int]) -> np.ndarray:
-        return np.flatnonzero(np.isin(self.dataset.fold, folds)).astype(np.int32)
+        def until_next_check() -> Iterator[Steps]:
+            for steps in blocks:
+                yield steps
+                if steps.stop in self.schedule.check_steps:
+                    return
 
-    def attach(self, network: Stack) -> None:
-        self.network = network
-        self.encoded = EncodedRows(self.dataset, (self.y, self.weight, self.dataset.fold), network)
-        if network.expansion.has_means:
-            self._means = level_means(self.dataset, self.y, network.expansion, self.members)
-            network.expansion.means[:] = self._means[:, -1].repeat(self.trial_count, 1)
+        return Loader(until_next_check)
 
-    def train_dataloader(self) -> Iterator[Steps]:
-        """Blocks of whole steps that never run past a check or a window."""
-        size, start = self.length.batch_size, self.first_step
-        for first, end, streams in self._windows():
-            for limit in sorted({end, *(own for own in self.length.check_steps if own < end)}):
-                while start < limit:
-                    stop = min(start + max(1, self.block_rows // size), limit)
-                    span = ((start - first) * size, (stop - first) * size)
-                    rows = np.array([stream.stretch(*span) for stream in streams])
-                    index = rows.reshape(len(streams), -1, size).swapaxes(0, 1).copy()
-                    yield Steps(start, stop, self.block(index, for_training=True))
-                    start = stop
+    def val_dataloader(self) -> list[np.ndarray]:
+        return [np.arange(self.val_index.shape[1])] if self.val_index.size else []
 
-    def _windows(self) -> Iterator[Window]:
-        """A table too large to hold encoded is shuffled a random share at a time."""
-        length, count = self.length, len(self.y)
-        windows = math.ceil(count / self.encoded.most_held)
-        if windows == 1 or not length.shuffle:
-            if windows == 1 and not self.is_newton:
-                self.encoded.hold(np.arange(count))
-            yield Window(0, length.steps, self._streams(self.train_rows))
-            return
-        checked = np.setdiff1d(np.append(self.train_index, self.val_index), PADDING)
-        steps = math.ceil(length.epoch_steps / windows)
-        for first in range(self.first_step // steps * steps, length.steps, steps):
-            rows = window_rows(self.dataset, windows, first // steps)
-            self.encoded.hold(np.concatenate([rows, checked]))
-            shares = [rows[np.isin(self.dataset.fold[rows], own.trains_on)] for own in self.members]
-            shares = [
-                own if len(own) else every
-                for own, every in zip(shares, self.train_rows, strict=True)
-            ]
-            yield Window(first, min(first + steps, length.steps), self._streams(shares, first))
-
-    def _streams(self, rows: Sequence[np.ndarray], *salt: int) -> list[RowStream]:
-        """`rows` has those of each member of one trial."""
-        length = self.length
-        # A Newton step needs every member's epoch to end at the same time.
-        padded_to = length.batch_size * (length.epoch_steps if self.is_newton else 1)
-        return [
-            RowStream(rows[member], (seed, member, *salt) if length.shuffle else None, padded_to)
-            for seed, member in self.seeds
-        ]
-
-    def transfer_batch_to_device(self, batch: Steps, device: object, dataloader_idx: int) -> Steps:
+    def transfer_batch_to_device(self, batch: Any, device: object, dataloader_idx: int) -> Any:
         return batch  # Blocks are made there.
 
-    def load_state_dict(self, state_dict: dict[str, int]) -> None:
-        self.first_step = self.steps_done = state_dict["step"]
-
-    def state_dict(self) -> dict[str, int]:
-        return {"step": self.steps_done}
-
-    def block(self, index: np.ndarray, for_training: bool = False) -> Block:
-        """The rows at `index`, [..., members, rows], on the network's device."""
-        is_real = index != PADDING
-        parts = self.encoded.take(np.where(is_real, index, index.max()).ravel())
-        y, weight, fold, slots, inputs, *rest = (part.unflatten(0, index.shape) for part in parts)
-        if self.network.expansion.has_means:
-            means = self._level_means(slots, fold[..., None].long() if for_training else -1)
-            inputs = torch.cat([inputs, means.to(inputs.dtype)], dim=-1)
-        return Block((inputs, *rest), y, weight * torch.from_numpy(is_real).to(weight.device))
-
-    def _level_means(self, slots: Tensor, left_out_fold: Tensor | int) -> Tensor:
-        self._means = self._means.to(slots.device)
-        member = torch.arange(len(self.members), device=slots.device).repeat(self.trial_count)
-        return self._means[member[:, None, None], left_out_fold, slots]
+    def resume_at(self, step: int) -> None:
+        self._first_step = step
 
     def padded(self, rows: Sequence[np.ndarray]) -> np.ndarray:
         """One trial's lists of rows as an index for all trials."""
         index = np.full((len(rows), max(map(len, rows))), PADDING, dtype=np.int32)
-        for member, own in zip(index, rows, strict=True):
-            member[: len(own)] = own
-        return np.tile(index, (self.trial_count, 1))
+        for padded, member_rows in zip(index, rows, strict=True):
+            padded[: len(member_rows)] = member_rows
+        return np.tile(index, (self._trials, 1))
 
     def blocks(self, index: np.ndarray, for_training: bool = False) -> Iterator[Block]:
-        for start in range(0, index.shape[1], self.block_rows):
-            yield self.block(index[:, start : start + self.block_rows], for_training)
+        for start in range(0, index.shape[1], self._block_rows):
+            yield self.encoded.block(index[:, start : start + self._block_rows], for_training)
 
     @property
-    def block_rows(self) -> int:
-        row_floats = self.network.members * self.network.row_cost
-        return max(64, BLOCK_FLOATS * self.encoded.room // row_floats)
+    def _block_rows(self) -> int:
+        return max(64, BLOCK_FLOATS * self.encoded.room // self._row_floats)
+
+    def _all_steps(self) -> Iterator[Steps]:
+        """Blocks of whole steps that never run past a check or a shard."""
+        size, start = self.schedule.batch_size, self._first_step
+        for first, end, samplers in self._shards():
+            for limit in sorted({end, *(at for at in self.schedule.check_steps if at < end)}):
+                while start < limit:
+                    stop = min(start + max(1, self._block_rows // size), limit)
+                    span = ((start - first) * size, (stop - first) * size)
+                    rows = np.array([sampler.stretch(*span) for sampler in samplers])
+                    index = rows.reshape(len(samplers), -1, size).swapaxes(0, 1).copy()
+                    yield Steps(start, stop, self.encoded.block(index, for_training=True))
+                    start = stop
+
+    def _shards(self) -> Iterator[tuple[int, int, list[Sampler]]]:
+        """The first and last step on each set of held rows, with its samplers.
+
+        A table too large to hold encoded is shuffled a random shard at a time.
+        """
+        schedule, fold = self.schedule, self.dataset.fold
+        room = encoded_rows.HELD_BYTES * self.encoded.room
+        shards = math.ceil(len(fold) / (room // self.encoded.row_bytes))
+        if shards == 1 or not schedule.shuffle:
+            if shards == 1 and not schedule.is_full_batch:
+                self.encoded.hold(np.arange(len(fold)))
+            yield 0, schedule.steps, self._samplers(self.rows.train)
+            return
+        checked = np.setdiff1d(np.append(self.train_index, self.val_index), PADDING)
+        steps, members = math.ceil(schedule.epoch_steps / shards), self.rows.members
+        for first in range(self._first_step // steps * steps, schedule.steps, steps):
+            rows = self._shard_rows(shards, first // steps)
+            self.encoded.hold(np.concatenate([rows, checked]))
+            shares = {f: rows[np.isin(fold[rows], f)] for f in {m.train for m in members}}
+            by_member = [
+                shares[member.train] if len(shares[member.train]) else every
+                for member, every in zip(members, self.rows.train, strict=True)
+            ]
+            yield first, min(first + steps, schedule.steps), self._samplers(by_member, first)
+
+    def _shard_rows(self, shards: int, number: int) -> np.ndarray:
+        """A random share of the training rows. So many shards in turn cover them all."""
+        count, run = len(self.dataset.x), max(1, RUN_BYTES // self.dataset.x[0].nbytes)
+        epoch, turn = divmod(number, shards)
+        starts = np.random.default_rng(epoch).permutation(np.arange(0, count, run))[turn::shards]
+        rows = np.add.outer(np.sort(starts), np.arange(run)).ravel()
+        rows = rows[rows < count]
+        return rows[self.dataset.fold[rows] >= 0].astype(np.int32)
+
+    def _samplers(self, rows: Sequence[np.ndarray], *salt: int) -> list[Sampler]:
+        """`rows` has those of each member of one trial."""
+        schedule = self.schedule
+        # A full-batch solver needs every member's epoch to end at the same time.
+        padded_to = schedule.batch_size * (schedule.epoch_steps if schedule.is_full_batch else 1)
+        return [
+            Sampler(rows[member], (seed, member, *salt) if schedule.shuffle else None, padded_to)
+            for seed, member in self.member_seeds
+        ]

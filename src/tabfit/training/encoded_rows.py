@@ -1,68 +1,142 @@
-"""Rows as a network takes them. As many as fit are encoded once, and held on its device."""
+"""Rows as a network takes them: encoded once, with each member's out-of-fold target encoding."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from tabfit.features.dataset import Dataset
-from tabfit.networks.stack import Stack
+from tabfit.networks import BatchedEnsemble, CategoricalEncoder, Encoded
+from tabfit.objectives import Objective
+from tabfit.training.schedule import Member
 
+PADDING, NOT_HELD = -1, -1
 # For a processor, where a piece stays in the cache. A GPU takes GPU_FACTOR times as much.
 PIECE_FLOATS, HELD_BYTES, GPU_FACTOR = 250_000, 600_000_000, 8
-NOT_HELD = -1
+# A level's mean is pulled to the overall mean as if by this many further rows.
+PRIOR_ROWS = 5.0
+
+
+class Block(NamedTuple):
+    """Tensors are [members, rows, ...] or [steps, members, rows, ...]. Padding has weight 0."""
+
+    encoded: Encoded
+    y: Tensor
+    weight: Tensor
 
 
 class EncodedRows:
-    """A row is its entry of each of `arrays`, the slots of its level means, and its encoding."""
+    """A dataset's training rows for a list of members. As many as fit are held on the device."""
 
-    def __init__(self, dataset: Dataset, arrays: Sequence[np.ndarray], network: Stack) -> None:
-        self._dataset, self._arrays, self._network = dataset, arrays, network
+    def __init__(
+        self,
+        dataset: Dataset,
+        objective: Objective,
+        network: BatchedEnsemble,
+        members: Sequence[Member],
+        dtype: torch.dtype = torch.float32,
+    ) -> None:
+        self._dataset, self._network, self._dtype = dataset, network, dtype
+        rows = dataset.train_rows
+        self.mean_count = float(dataset.counts[rows].mean(dtype=np.float64))
+        self.y, self.weight = np.zeros((2, len(dataset.y)), dtype=np.float32)
+        self.y[rows] = objective.link(dataset.y[rows])
+        self.weight[rows] = dataset.counts[rows] / self.mean_count
+        folds = [member.train for member in members] + [tuple(range(dataset.split.folds))]
+        tables = target_encodings(dataset, self.y, network.encoder, folds)
+        self._tables, self.final_encoding = tables[:-1], tables[-1, -1]
         self._held: list[Tensor] = []
-        self._place = np.empty(0, dtype=np.int32)
+        self._position = np.empty(0, dtype=np.int32)
 
     @property
     def device(self) -> torch.device:
-        return self._network.expansion.means.device
+        return self._network.encoder.target_encoding.device
 
     @property
     def room(self) -> int:
         return 1 if self.device.type == "cpu" else GPU_FACTOR
 
     @property
-    def most_held(self) -> int:
-        row = self._encode(np.arange(1))
-        return HELD_BYTES * self.room // sum(part.nbytes for part in row)
+    def row_bytes(self) -> int:
+        return sum(part.nbytes for part in self._encode(np.arange(1)))
 
     def hold(self, rows: np.ndarray) -> None:
         """In place of those that were held."""
         self.release()
         self._held = self._load(rows)
-        self._place = np.full(len(self._dataset.x), NOT_HELD, dtype=np.int32)
-        self._place[rows] = np.arange(len(rows))
+        self._position = np.full(len(self.y), NOT_HELD, dtype=np.int32)
+        self._position[rows] = np.arange(len(rows))
 
     def release(self) -> None:
-        self._held, self._place = [], np.empty(0, dtype=np.int32)
+        self._held, self._position = [], np.empty(0, dtype=np.int32)
 
-    def take(self, rows: np.ndarray) -> list[Tensor]:
-        if not self._held or (places := self._place[rows]).min() == NOT_HELD:
+    def block(self, index: np.ndarray, for_training: bool = False) -> Block:
+        """The rows at `index`, which is [..., members of all trials, rows]."""
+        is_real = index != PADDING
+        parts = self._take(np.where(is_real, index, index.max()).ravel())
+        y, weight, fold, slots, inputs, *rest = (part.unflatten(0, index.shape) for part in parts)
+        if self._network.encoder.has_target_encoding:
+            self._tables = self._tables.to(self.device)
+            member = torch.arange(index.shape[-2], device=self.device) % len(self._tables)
+            left_out = fold[..., None].long() if for_training else -1
+            encodings = self._tables[member[:, None, None], left_out, slots]
+            inputs = torch.cat([inputs, encodings.to(inputs.dtype)], dim=-1)
+        return Block((inputs, *rest), y, weight * torch.from_numpy(is_real).to(self.device))
+
+    def _take(self, rows: np.ndarray) -> list[Tensor]:
+        if not self._held or (positions := self._position[rows]).min() == NOT_HELD:
             return self._load(rows)
-        index = torch.from_numpy(places).to(self.device)
+        index = torch.from_numpy(positions).to(self.device)
         return [part.index_select(0, index) for part in self._held]
 
     def _load(self, rows: np.ndarray) -> list[Tensor]:
-        size = max(64, PIECE_FLOATS * self.room // self._network.expansion.width)
-        whole: list[Tensor] = []
+        size = max(64, PIECE_FLOATS * self.room // self._network.encoder.width)
+        wholes: list[Tensor] = []
         for start in range(0, len(rows), size):
             parts = self._encode(rows[start : start + size])
-            whole = whole or [part.new_empty(len(rows), *part.shape[1:]) for part in parts]
-            for own, part in zip(whole, parts, strict=True):
-                own[start : start + size] = part
-        return whole
+            wholes = wholes or [part.new_empty(len(rows), *part.shape[1:]) for part in parts]
+            for whole, part in zip(wholes, parts, strict=True):
+                whole[start : start + size] = part
+        return wholes
 
     def _encode(self, rows: np.ndarray) -> list[Tensor]:
-        arrays = (self._dataset.take(rows), *(own[rows] for own in self._arrays))
-        raw, *entries = (torch.from_numpy(own).to(self.device) for own in arrays)
-        inputs, *rest = self._network.encode(raw)
-        return [*entries, self._network.expansion.slots(raw), inputs.to(self._network.dtype), *rest]
+        dataset = self._dataset
+        arrays = (dataset.take(rows), self.y[rows], self.weight[rows], dataset.fold[rows])
+        x, *entries = (torch.from_numpy(array).to(self.device) for array in arrays)
+        inputs, *rest = self._network.encode(x)
+        return [*entries, self._network.encoder.slots(x), inputs.to(self._dtype), *rest]
+
+
+def target_encodings(
+    dataset: Dataset, y: np.ndarray, encoder: CategoricalEncoder, folds: Sequence[tuple[int, ...]]
+) -> Tensor:
+    """Each level's smoothed mean target (Micci-Barreca, 2001), cross-fitted.
+
+    The result is [len(folds), all folds + 1, slots]: from each set of folds less each one fold,
+    and last from the whole set. So no row's encoding comes from its own target.
+    """
+    count, size = dataset.split.folds + 1, encoder.target_encoding.shape[1]
+    if not size:
+        return torch.zeros(len(folds), count, 0)
+    rows = dataset.train_rows
+    fold, weight = dataset.fold[rows].astype(np.int64), dataset.counts[rows].astype(np.float64)
+    weighted = weight * y[rows]
+    fold_sums, fold_weights = (np.bincount(fold, values, count) for values in (weighted, weight))
+    sums, weights = np.zeros((2, count, size))
+    for column, offset in zip(encoder.encoded_columns.tolist(), encoder.offsets, strict=True):
+        codes = dataset.take_column(rows, column).astype(np.int64)
+        known = codes >= 0
+        cell = (fold * size + codes + int(offset))[known]
+        sums += np.bincount(cell, weighted[known], sums.size).reshape(sums.shape)
+        weights += np.bincount(cell, weight[known], sums.size).reshape(sums.shape)
+
+    tables = []
+    for used in folds:
+        uses = np.zeros((count, count))
+        uses[:, used] = 1
+        np.fill_diagonal(uses, 0)
+        overall = (uses @ fold_sums / np.maximum(uses @ fold_weights, 1e-30))[:, None]
+        tables.append((uses @ sums - overall * (uses @ weights)) / (uses @ weights + PRIOR_ROWS))
+    return torch.tensor(np.array(tables), dtype=torch.float32)

@@ -1,4 +1,4 @@
-"""The training core that both LightningModules stand on."""
+"""The LightningModule that the built-in models share."""
 
 import math
 from collections.abc import Sequence
@@ -7,68 +7,141 @@ from typing import Any
 import numpy as np
 import torch
 from pytorch_lightning import LightningModule
-from torch import Tensor
+from torch import Tensor, nn
 
-from tabfit.networks.stack import Stack
+from tabfit.networks import BatchedEnsemble, Encoded
+from tabfit.objectives import Objective
 from tabfit.sampling import subsample
-from tabfit.settings.schema import Settings
-from tabfit.training.data import StackData, Steps
-from tabfit.training.keeper import Keeper
-from tabfit.training.losses import Loss
-from tabfit.training.optimizer import Rates, StackOptimizer
-from tabfit.training.replay import Replay
+from tabfit.settings.schema import ModelSettings
+from tabfit.training.callbacks import Curves
+from tabfit.training.cuda_graph import GraphedStep
+from tabfit.training.data import EnsembleDataModule, Steps
+from tabfit.training.optimizer import BatchedOptimizer, Rates
+from tabfit.training.schedule import Schedule
 
-Curves = dict[str, list[tuple[int, float]]]
-
-# Times the loss of predicting zero.
+# A trial has diverged at this many times the loss of predicting zero.
 DIVERGED = 1000
 # torch sums more than this on several threads, and the result would depend on their number.
 SERIAL_ROWS = 32_000
+# Under a falling learning rate, late weights are better than their lead suggests. So those of the
+# first step must have a loss this much lower to be preferred to the last.
+EARLY_HANDICAP = 0.1
 
 
-class StackModule(LightningModule):
-    """Trains several trials at once, each with the same list of members."""
+class BestWeights(nn.Module):
+    """The weights that each trial keeps, and how long it has waited for better ones.
 
+    `weights` is [members, size], and the rest is [trials]. As buffers, checkpoints hold them.
+    """
+
+    weights: Tensor
+    step: Tensor
+    train_loss: Tensor
+    judged_loss: Tensor
+    lowest_loss: Tensor
+    waited: Tensor
+
+    def __init__(
+        self, model: ModelSettings, schedule: Schedule, trials: int, shape: tuple[int, int]
+    ) -> None:
+        super().__init__()
+        self._restores_best, self._steps = model.restore_best, schedule.steps
+        self._patience = model.patience or len(schedule.check_steps)
+        self._handicap = 0 if model.schedule == "constant" else EARLY_HANDICAP
+        self.register_buffer("weights", torch.zeros(shape))
+        for name in ("train_loss", "judged_loss", "lowest_loss"):
+            self.register_buffer(name, torch.full((trials,), torch.inf))
+        for name in ("step", "waited"):
+            self.register_buffer(name, torch.zeros(trials, dtype=torch.long))
+
+    @property
+    def running(self) -> Tensor:
+        return self.waited < self._patience
+
+    def update(
+        self, weights: Tensor, step: int, train_loss: Tensor, val_loss: Tensor | None
+    ) -> None:
+        keep = running = self.running
+        if val_loss is not None:
+            self.waited = torch.where(running & (val_loss < self.lowest_loss), 0, self.waited + 1)
+            self.lowest_loss = torch.fmin(self.lowest_loss, val_loss)
+            if self._restores_best:
+                # One step for all of a trial's folds: a choice for each would flatter its rows.
+                judged = val_loss * (1 + self._handicap * (1 - step / self._steps))
+                keep = running & (judged < self.judged_loss)
+                self.judged_loss[keep] = judged[keep]
+        members = keep.repeat_interleave(len(weights) // len(keep))
+        self.weights[members] = weights[members]
+        self.step[keep], self.train_loss[keep] = step, train_loss[keep]
+
+
+class EnsembleModule(LightningModule):
+    """Trains several trials at once, each with the same list of members.
+
+    A batch is a block of many steps, which `training_step` takes by hand. An epoch is the stretch
+    between two checks of the losses.
+    """
+
+    averaging = 0.0
     has_masks = False
     can_checkpoint = True
 
     def __init__(
-        self, network: Stack, data: StackData, trials: Sequence[Settings], loss: Loss
+        self,
+        network: BatchedEnsemble,
+        models: Sequence[Any],
+        objective: Objective,
+        data: EnsembleDataModule,
+        precision: torch.dtype,
+        gradient_clip_val: float | None,
     ) -> None:
         super().__init__()
         self.automatic_optimization = False
-        self.network, self.data, self.trials, self.loss = network, data, trials, loss
-        self.settings = trials[0].model
-        self.curves: list[Curves] = [{} for _ in trials]
-        self.has_validation = data.members[0].scores_on is not None
-        size = sum(weight[0].numel() for weight in network.parameters())
-        self.keeper = Keeper(self.settings, data.length, len(trials), network.members, size)
-        self._checked = 0
-        y = torch.from_numpy(data.y[subsample(data.train_rows[-1], SERIAL_ROWS)])
-        self._loss_of_zero = loss.value(torch.zeros_like(y), y).mean().item() + 1e-6
-        self.loss_of_mean = loss.value(y.mean().expand_as(y), y).mean().item() + 1e-6
+        self.network, self.models, self.objective, self.data = network, models, objective, data
+        self.settings, self.schedule = models[0], data.schedule
+        self.compute_dtype, self._gradient_clip_val = precision, gradient_clip_val
+        self.steps_done = 0
+        self.curves: list[Curves] = [{} for _ in models]
+        self._losses: dict[str, Tensor] = {}
+        shape = (network.members, sum(weight[0].numel() for weight in network.parameters()))
+        self.best = BestWeights(self.settings, self.schedule, len(models), shape)
+        y = torch.from_numpy(data.encoded.y[subsample(data.rows.train[-1], SERIAL_ROWS)])
+        self._loss_of_zero = objective.loss(torch.zeros_like(y), y).mean().item() + 1e-6
+        self.loss_of_mean = objective.loss(y.mean().expand_as(y), y).mean().item() + 1e-6
 
-    def configure_optimizers(self) -> StackOptimizer:
-        models = [trial.model for trial in self.trials for _ in self.data.members]
-        self.optimizer = StackOptimizer(self.network, models, self.data.length.steps)
+    def configure_optimizers(self) -> BatchedOptimizer:
+        self.optimizer = BatchedOptimizer(
+            self.network,
+            [model for model in self.models for _ in self.data.rows.members],
+            self.schedule.steps,
+            self.averaging,
+            self._gradient_clip_val,
+            self.compute_dtype,
+        )
         self.weights = self.network.named_weights()
         self._learnt = [self.weights[name] for name in self.optimizer.learnt]
-        self._step = Replay(self.step) if self.device.type == "cuda" else self.step
+        self._step = GraphedStep(self.step) if self.device.type == "cuda" else self.step
         return self.optimizer
 
+    def forward(self, encoded: Encoded, masks: Tensor | None = None) -> Tensor:
+        """Raw outputs, [members, rows]."""
+        weights = self.network.effective_weights(self.weights, self.compute_dtype)
+        return self.network.forward(weights, encoded, masks)
+
     def training_step(self, steps: Steps) -> None:
-        self.take_steps(steps)
-        self.data.steps_done = steps.stop
-        if steps.stop in self.data.length.check_steps:
-            self.check()
+        self.optimizers().step(lambda: self.take_steps(steps))  # type: ignore[union-attr]
+        self.steps_done = steps.stop
+        self.optimizer.show_lr(steps.stop)
+        if steps.stop in self.schedule.check_steps:
+            self._measure("train_loss", self.data.train_index)
 
     def take_steps(self, steps: Steps) -> None:
         encoded, y, weight = steps.block
         shares = weight / (weight > 0).sum(2, keepdim=True)
-        rates = self.optimizer.rates(steps.start, steps.stop)
-        inputs = zip(*rates, y, shares, *encoded, strict=True)
-        for step, tensors in enumerate(inputs, start=steps.start):
-            self._step(*tensors, *self.masks(step))
+        rates = map(Rates, *self.optimizer.rates(steps.start, steps.stop))
+        batches = zip(rates, y, shares, *encoded, strict=True)
+        for step, (step_rates, *tensors) in enumerate(batches, start=steps.start):
+            self._step(*step_rates, *tensors, *self.masks(step))
             self.after_step(step + 1)
 
     def step(
@@ -81,11 +154,60 @@ class StackModule(LightningModule):
         *inputs: Tensor,
     ) -> None:
         """One update of every member. `inputs` are the encoded rows, then any dropout masks."""
-        encoded, masks = (inputs[:-1], inputs[-1]) if self.has_masks else (inputs, None)
-        output = self.network.compute(self.network.combine(self.weights), encoded, masks)
-        slope = self.loss.slope(output.detach(), y).mul_(shares)
-        gradients = torch.autograd.grad(output, self._learnt, slope)
+        output = self.forward(inputs[:-1], inputs[-1]) if self.has_masks else self.forward(inputs)
+        gradient = self.objective.gradient(output.detach(), y).mul_(shares)
+        gradients = torch.autograd.grad(output, self._learnt, gradient)
         self.optimizer.update(gradients, Rates(lr, corrected, averaging))
+
+    def validation_step(self, _: np.ndarray) -> None:
+        self._measure("val_loss", self.data.val_index)
+
+    def on_train_epoch_end(self) -> None:
+        if "train_loss" not in self._losses:  # A callback stopped it between two checks.
+            self._measure("train_loss", self.data.train_index)
+        losses, self._losses = self._losses, {}
+        were_running = self.best.running.nonzero().flatten().tolist()
+        self.best.update(
+            self.optimizer.averaged, self.steps_done, losses["train_loss"], losses.get("val_loss")
+        )
+        for trial in were_running:
+            point = {name: loss[trial].item() * self._unit for name, loss in losses.items()}
+            for name, value in (point | self.further_curves(trial)).items():
+                if math.isfinite(value):
+                    self.curves[trial].setdefault(name, []).append((self.position, float(value)))
+        self.trainer.should_stop |= not self.best.running.any()
+
+    def on_train_end(self) -> None:
+        self.optimizer.values.copy_(self.best.weights)
+        # Left to the garbage collector, a CUDA graph could be freed during the next one's capture.
+        self._step = self.step
+
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        checkpoint.update(curves=self.curves, steps_done=self.steps_done)
+
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        self.curves, self.steps_done = checkpoint["curves"], checkpoint["steps_done"]
+        self.data.resume_at(self.steps_done)
+        # The data module resumes within the epoch; Lightning would skip or repeat a block.
+        del checkpoint["loops"]
+        epochs: Any = self.trainer.fit_loop.epoch_progress.current
+        epochs.processed = epochs.completed = checkpoint["epoch"]
+
+    @property
+    def position(self) -> int:
+        """On the curves: in epochs over the rows if those were asked for, else in steps."""
+        return self.steps_done // (self.schedule.epoch_steps if self.settings.epochs else 1)
+
+    @property
+    def progress(self) -> float:
+        return self.steps_done / self.schedule.steps
+
+    def diverged(self, trial: int) -> bool:
+        """Whether the kept weights are far worse than predicting nothing at all."""
+        return not self.best.train_loss[trial] <= DIVERGED * self._loss_of_zero
+
+    def facts(self, trial: int) -> dict[str, float]:
+        return {"steps": self.schedule.steps, "best_step": self.best.step[trial].item()}
 
     def masks(self, step: int) -> list[Tensor]:
         return []
@@ -96,54 +218,21 @@ class StackModule(LightningModule):
     def further_curves(self, trial: int) -> dict[str, float]:
         return {}
 
+    @property
+    def _unit(self) -> float:
+        """Takes a loss back to the scale of the target."""
+        return self.objective.scale**self.objective.degree
+
     @torch.no_grad()
-    def check(self) -> None:
-        """Measure the losses with the weights at rest, and keep each trial's best weights."""
-        step = self._checked = self.data.steps_done
-        losses = {"train_loss": self._mean_loss(self.data.train_index)}
-        if self.has_validation:
-            losses["val_loss"] = self._mean_loss(self.data.val_index)
-        were_running = self.keeper.running.nonzero().flatten().tolist()
-        self.keeper.offer(self.optimizer.result, step, losses["train_loss"], losses.get("val_loss"))
-
-        unit = self.loss.in_target_units(self.data.target.spread)
-        position = step // self.data.length.epoch_steps if self.settings.epochs else step
-        values = {name: own.tolist() for name, own in losses.items()}
-        for trial in were_running:
-            point = {name: own[trial] * unit for name, own in values.items()}
-            self._record(trial, position, point | self.further_curves(trial))
-        self.trainer.should_stop |= not self.keeper.running.any()
-
-    def _record(self, trial: int, position: int, point: dict[str, float]) -> None:
-        point = {name: float(value) for name, value in point.items() if math.isfinite(value)}
-        for name, value in point.items():
-            self.curves[trial].setdefault(name, []).append((position, value))
-        if self.logger:
-            self.logger.log_metrics(point, position)
-
-    def _mean_loss(self, index: np.ndarray) -> Tensor:
-        """For each trial, over the rows of all its members."""
-        combined = self.network.combine(self.optimizer.unflatten(self.optimizer.result))
-        total, count = torch.zeros(2, self.network.members, device=self.device)
+    def _measure(self, name: str, index: np.ndarray) -> None:
+        """Each trial's mean loss with the weights at rest, over the rows of all its members."""
+        averaged = self.optimizer.unflatten(self.optimizer.averaged)
+        weights = self.network.effective_weights(averaged, self.compute_dtype)
+        sums = torch.zeros(2, self.network.members, device=self.device)
         for block in self.data.blocks(index, for_training=index is self.data.train_index):
-            output = self.network.compute(combined, block.encoded)
-            total += (self.loss.value(output, block.y) * block.weight).sum(1)
-            count += block.weight.sum(1)
-        return total.view(len(self.trials), -1).sum(1) / count.view(len(self.trials), -1).sum(1)
-
-    def on_train_end(self) -> None:
-        if self._checked != self.data.steps_done:  # Stopped by `trainer.max_time`.
-            self.check()
-        self.optimizer.values.copy_(self.keeper.weights)
-        # Left to the garbage collector, a CUDA graph could be freed during the next one's capture.
-        self._step = self.step
-
-    def diverged(self, trial: int) -> bool:
-        """Whether the kept weights are far worse than predicting nothing at all."""
-        return not self.keeper.train_loss[trial] <= DIVERGED * self._loss_of_zero
-
-    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        checkpoint.update(curves=self.curves, checked=self._checked)
-
-    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        self.curves, self._checked = checkpoint["curves"], checkpoint["checked"]
+            output = self.network(weights, block.encoded)
+            sums[0] += (self.objective.loss(output, block.y) * block.weight).sum(1)
+            sums[1] += block.weight.sum(1)
+        total, count = sums.view(2, len(self.models), -1).sum(2)
+        self._losses[name] = loss = total / count
+        self.log(name, loss.mean() * self._unit, on_step=False, on_epoch=True, batch_size=1)

@@ -1,14 +1,15 @@
-"""SGD, Adam, AdamW and Muon for a stack, with a learning rate and a decay for each member."""
+"""SGD, Adam, AdamW and Muon (Jordan et al., 2024), with a rate and a decay for each member."""
 
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from tabfit.networks.stack import Stack, Weights
+from tabfit.networks import BatchedEnsemble, Weights
 from tabfit.settings.schema import ModelSettings
+from tabfit.training.schedule import lr_factors
 
 MOMENTUM = 0.9
 # Three rounds of a quintic that drive a matrix's singular values towards one.
@@ -17,37 +18,39 @@ NEWTON_SCHULZ = ((8.2051, -22.9019, 16.4607), (4.0669, -2.8612, 0.5184), (3.3, -
 MUON_SIZE = 0.2
 
 
-def schedule(model: ModelSettings, steps: int) -> np.ndarray:
-    """The share of the learning rate at each step."""
-    step = np.arange(1, steps + 1)
-    left = (steps + 1 - step) / steps
-    shape = {
-        "constant": np.ones(steps),
-        "linear": left,
-        "cosine": np.sin(left * np.pi / 2) ** 2,
-        "plateau": np.minimum(1, left / 0.6),
-    }[model.schedule]
-    return np.minimum(shape, step / max(1, model.warmup * steps))
-
-
 class Rates(NamedTuple):
     """[members, 1] for one step, or [steps, members, 1]. As tensors, a CUDA graph can read them."""
 
     lr: Tensor
     corrected: Tensor
-    """With Adam's correction for the start."""
+    """With Adam's bias correction."""
     averaging: Tensor
 
 
-class StackOptimizer(torch.optim.Optimizer):
-    """All weights live in one [members, size] tensor, so a step is a handful of operations."""
+class BatchedOptimizer(torch.optim.Optimizer):
+    """All weights live in one [members, size] tensor, so an update is a handful of operations.
 
-    def __init__(self, network: Stack, models: Sequence[ModelSettings], steps: int) -> None:
-        """`models` has each member's settings."""
-        self.kind, self._network, rules = models[0].optimizer, network, network.rules
+    Args:
+        models: each member's settings, which differ at most in `lr` and `weight_decay`.
+        averaging: the share of the steps that an exponential moving average of the weights spans.
+        max_norm: each member's gradient is clipped to this norm.
+        dtype: of Muon's matrix products.
+    """
+
+    def __init__(
+        self,
+        network: BatchedEnsemble,
+        models: Sequence[ModelSettings],
+        steps: int,
+        averaging: float = 0,
+        max_norm: float | None = None,
+        dtype: torch.dtype = torch.float32,
+    ) -> None:
+        self.algorithm, groups = models[0].optimizer, network.param_groups
+        self._groups, self._max_norm, self._dtype = groups, max_norm, dtype
         weights = network.named_weights()
-        learnt = [name for name in weights if not rules[name].is_held_out]
-        self._matrices = [name for name in learnt if self.kind == "muon" and rules[name].is_matrix]
+        learnt = [name for name in weights if not groups[name].is_hyperparameter]
+        self._matrices = [n for n in learnt if self.algorithm == "muon" and groups[n].is_matrix]
         self._others = [name for name in learnt if name not in self._matrices]
         self.learnt = self._others + self._matrices
         order = self.learnt + [name for name in weights if name not in learnt]
@@ -56,26 +59,41 @@ class StackOptimizer(torch.optim.Optimizer):
         self._views = self.unflatten(self.values)
         for name, view in self._views.items():
             weights[name].data = view
-        super().__init__([self.values], {})
+        super().__init__([self.values], {"lr": models[0].lr})
 
         new, sizes = self.values.new_tensor, [self._shapes[name][1:].numel() for name in order]
         size = sum(sizes[: len(self._others)])
         self._plain = self.values[:, :size]
-        by_name = new([[rules[name].rate, rules[name].decays] for name in order])
-        rate, self._decays = by_name.T.repeat_interleave(new(sizes, dtype=torch.long), dim=1)
-        self._rate = None if (rate == 1).all() else rate[:size]
-        self.decay = new([[model.weight_decay or 0.0] for model in models])
-        self._has_decay = bool(self.decay.any() or getattr(models[0], "noise_decay", 0))
-        self._second = 0.95 if self.kind == "muon" else 0.999
-        self._averaging = getattr(models[0], "averaging", 0)
+        by_name = new([[groups[name].lr_factor, groups[name].decays] for name in order])
+        factors, self._decays = by_name.T.repeat_interleave(new(sizes, dtype=torch.long), dim=1)
+        self._factors = None if (factors == 1).all() else factors[:size]
+        self._weight_decay = new([[model.weight_decay or 0.0] for model in models])
+        self._decay, self._has_decay = self._weight_decay.clone(), bool(self._weight_decay.any())
+        self._beta2 = 0.95 if self.algorithm == "muon" else 0.999
+        self._averaging = averaging
         self.state[self.values] = {
-            "mean": torch.zeros_like(self._plain),
-            "square": torch.zeros_like(self._plain),
+            "exp_avg": torch.zeros_like(self._plain),
+            "exp_avg_sq": torch.zeros_like(self._plain),
             **{name: self.values.new_zeros(self._shapes[name]) for name in self._matrices},
-            **({"average": self.values.clone()} if self._averaging else {}),
+            **({"average": self.values.clone()} if averaging else {}),
         }
         self._lr = new([[model.lr] for model in models])
-        self._steps, self.shares = steps, schedule(models[0], steps)
+        self._steps, self.lr_factors = steps, lr_factors(models[0], steps)
+        self.show_lr(0)
+
+    def step(self, closure: Callable[[], Any]) -> Any:  # type: ignore[override]
+        """A block of updates is one step to Lightning, so that its counters move."""
+        return closure()
+
+    def show_lr(self, step: int) -> None:
+        """Put the rate of this step where callbacks look for it."""
+        factor = float(self.lr_factors[min(step, self._steps - 1)])
+        self.param_groups[0]["lr"] = self.defaults["lr"] * factor
+
+    def add_decay(self, extra: Tensor) -> None:
+        """Set each member's weight decay to that of its settings plus `extra`."""
+        self._decay.copy_(self._weight_decay + extra[:, None])
+        self._has_decay = True
 
     def unflatten(self, values: Tensor) -> Weights:
         parts = values.split([shape[1:].numel() for shape in self._shapes.values()], dim=1)
@@ -85,48 +103,57 @@ class StackOptimizer(torch.optim.Optimizer):
         }
 
     @property
-    def result(self) -> Tensor:
-        """The weights to score and keep: a running average of the recent ones, if that is on."""
+    def averaged(self) -> Tensor:
+        """The weights to score and keep: their moving average, if that is on."""
         return self.state[self.values].get("average", self.values)
 
     def rates(self, start: int, stop: int) -> Rates:
-        step, share = np.arange(start + 1, stop + 1), self.shares[start:stop]
-        correction = np.sqrt(1 - self._second**step) / (1 - MOMENTUM**step)
+        step, factor = np.arange(start + 1, stop + 1), self.lr_factors[start:stop]
+        correction = np.sqrt(1 - self._beta2**step) / (1 - MOMENTUM**step)
         averaging = np.maximum(1 / max(1, self._averaging * self._steps), 3 / (step + 2))
-        table = self.values.new_tensor(np.array([share, share * correction, averaging]))
+        table = self.values.new_tensor(np.array([factor, factor * correction, averaging]))
         plain, corrected, averaged = table[..., None, None]
         return Rates(plain * self._lr, corrected * self._lr, averaged)
 
     def update(self, gradients: Sequence[Tensor], rates: Rates) -> None:
         """`gradients` are those of `learnt`."""
         values, state, count = self._plain, self.state[self.values], len(self._others)
-        gradient = torch.cat([own.flatten(1) for own in gradients[:count]], dim=1)
-        if self._has_decay and self.kind in ("sgd", "adam"):
-            gradient.addcmul_(values * self._decays[: values.shape[1]], self.decay)
+        if self._max_norm:
+            gradients = _clipped(gradients, self._max_norm)
+        gradient = torch.cat([part.flatten(1) for part in gradients[:count]], dim=1)
+        if self._has_decay and self.algorithm in ("sgd", "adam"):
+            gradient.addcmul_(values * self._decays[: values.shape[1]], self._decay)
         elif self._has_decay:
-            shrinkage = (self.decay * rates.lr).clamp_(max=0.5)
+            shrinkage = (self._decay * rates.lr).clamp_(max=0.5)
             self.values.addcmul_(self.values * self._decays, shrinkage, value=-1)
 
         direction, lr = gradient, rates.lr
-        if self.kind != "sgd":
-            mean = state["mean"].lerp_(gradient, 1 - MOMENTUM)
-            square = state["square"].lerp_(gradient.square_(), 1 - self._second)
+        if self.algorithm != "sgd":
+            mean = state["exp_avg"].lerp_(gradient, 1 - MOMENTUM)
+            square = state["exp_avg_sq"].lerp_(gradient.square_(), 1 - self._beta2)
             direction, lr = square.add(1e-20).rsqrt_().mul_(mean), rates.corrected
-        if self._rate is not None:
-            direction.mul_(self._rate)
+        if self._factors is not None:
+            direction.mul_(self._factors)
         values.addcmul_(direction, lr, value=-1)
 
-        for name, own in zip(self._matrices, gradients[count:], strict=True):
-            ahead = own.lerp(state[name].lerp_(own, 1 - MOMENTUM), MOMENTUM)
-            size = MUON_SIZE * max(own.shape[1:]) ** 0.5 * self._network.rules[name].rate
-            direction = _orthogonalised(ahead, self._network.dtype)
-            self._views[name].addcmul_(direction.float(), rates.lr[..., None], value=-size)
+        for name, matrix in zip(self._matrices, gradients[count:], strict=True):
+            nesterov = matrix.lerp(state[name].lerp_(matrix, 1 - MOMENTUM), MOMENTUM)
+            size = MUON_SIZE * max(matrix.shape[1:]) ** 0.5 * self._groups[name].lr_factor
+            direction = orthogonalise(nesterov, self._dtype).float()
+            self._views[name].addcmul_(direction, rates.lr[..., None], value=-size)
         if self._averaging:
             state["average"].lerp_(self.values, rates.averaging)
 
 
-def _orthogonalised(gradient: Tensor, dtype: torch.dtype) -> Tensor:
-    x = (gradient / (1.03 * gradient.norm(dim=(1, 2), keepdim=True) + 1e-12)).to(dtype)
+def _clipped(gradients: Sequence[Tensor], max_norm: float) -> list[Tensor]:
+    norms = torch.cat([gradient.flatten(1) for gradient in gradients], dim=1).norm(dim=1)
+    factors = (max_norm / (norms + 1e-6)).clamp_(max=1)
+    return [gradient * factors.view(-1, *[1] * (gradient.dim() - 1)) for gradient in gradients]
+
+
+def orthogonalise(matrices: Tensor, dtype: torch.dtype) -> Tensor:
+    """Roughly U Vᵀ of each matrix's singular value decomposition, by Newton-Schulz iteration."""
+    x = (matrices / (1.03 * matrices.norm(dim=(1, 2), keepdim=True) + 1e-12)).to(dtype)
     is_tall = x.shape[1] > x.shape[2]
     x = x.mT if is_tall else x
     for a, b, c in NEWTON_SCHULZ:

@@ -26,7 +26,6 @@ from tabfit.tracking.registry import OUTCOME
 from tabfit.tracking.runs import RunLog
 from tabfit.tracking.store import Store
 from tabfit.workflow.inputs import Inputs
-from tabfit.workflow.trials import needs_refit
 
 
 @dataclass(frozen=True)
@@ -52,7 +51,7 @@ def start_run(store: Store, job: Job) -> RunLog:
     }
     if warnings := inputs.dataset.metadata.warnings:
         tagged[tags.WARNING] = tagged[tags.NOTE] = " ".join(warnings)
-    if needs_refit(inputs.prepared):
+    if inputs.prepared.split.needs_refit:
         tagged[tags.REFITTED] = "false"
     if job.parent_id:
         tagged[tags.PARENT] = job.parent_id
@@ -138,7 +137,7 @@ def _saved_meanwhile(predictor: Predictor) -> Iterator[None]:
 
 
 def _log_model(run: RunLog, predictor: Predictor, folder: Path | None = None) -> str:
-    predictor.spec.run_id, predictor.spec.run_name = run.id, run.name
+    predictor = predictor.with_run(run.id, run.name)
     with TemporaryDirectory() as temporary:
         folder = folder or Path(temporary, "model")
         with replacing(folder) as draft:

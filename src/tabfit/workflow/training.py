@@ -4,6 +4,7 @@ import zipfile
 from contextlib import suppress
 from pathlib import Path
 
+from tabfit.fitting.train import Diverged
 from tabfit.predictor.predictor import Predictor
 from tabfit.settings.project import scratch_folder
 from tabfit.settings.schema import Settings
@@ -12,11 +13,10 @@ from tabfit.tracking import tags
 from tabfit.tracking.logger import LiveCurves
 from tabfit.tracking.runs import RunLog
 from tabfit.tracking.store import Store
-from tabfit.training.fit import Diverged
-from tabfit.training.stack_run import Watchers
+from tabfit.training.callbacks import Monitors
 from tabfit.workflow.inputs import Inputs, fingerprint
 from tabfit.workflow.recording import Job, Recorder, check_uploads, start_run
-from tabfit.workflow.trials import Trained, add_costly_baselines, needs_refit, refit, train_trials
+from tabfit.workflow.trials import Trained, add_costly_baselines, refit, train_trials
 
 
 def train(
@@ -45,10 +45,10 @@ def train(
 
 def _train(run: RunLog, settings: Settings, inputs: Inputs) -> tuple[Trained, Predictor]:
     first, second = _checkpoints(run.id)
-    refitting = needs_refit(inputs.prepared)
+    refitting = inputs.prepared.split.needs_refit
     with progress_bar("Training", total=1 + refitting) as bar:
-        watchers = Watchers(LiveCurves(run), bar.update, first)
-        (trained,) = train_trials(inputs.dataset, [settings], watchers)
+        monitors = Monitors(LiveCurves(run), bar.update, first)
+        (trained,) = train_trials(inputs.dataset, [settings], monitors)
         if isinstance(trained, Diverged):
             raise trained
         inputs.dataset.release_memory()
@@ -57,7 +57,7 @@ def _train(run: RunLog, settings: Settings, inputs: Inputs) -> tuple[Trained, Pr
         if not refitting:
             return trained, trained.predictor
         trained.outcome.refitted = True
-        return trained, refit(inputs.prepared, settings, Watchers(None, bar.update, second))
+        return trained, refit(inputs.prepared, settings, Monitors(None, bar.update, second))
 
 
 def _checkpoints(run_id: str) -> list[Path]:

@@ -3,15 +3,17 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from tabfit.evaluation.baselines import boosting_baseline, mean_baseline, previous_value_baseline
-from tabfit.evaluation.metrics import score
+from tabfit.evaluation.baselines import constant_baseline, costly_baselines
 from tabfit.evaluation.outcome import Metrics, Outcome
+from tabfit.evaluation.scoring import score
 from tabfit.features.dataset import Dataset, featurize
+from tabfit.fitting.train import Diverged, Fit, fit, fit_trials
+from tabfit.metrics import METRICS
+from tabfit.objectives import ranking_metric
 from tabfit.predictor.predictor import Predictor
 from tabfit.prepared import Prepared
 from tabfit.settings.schema import Settings
-from tabfit.training.fit import Diverged, Fit, Fitting, fit
-from tabfit.training.stack_run import Watchers
+from tabfit.training.callbacks import Monitors
 from tabfit.workflow.inputs import Inputs, workspace
 
 
@@ -22,44 +24,44 @@ class Trained:
 
 
 def train_trials(
-    dataset: Dataset, trials: Sequence[Settings], watchers: Watchers | None = None
+    dataset: Dataset, trials: Sequence[Settings], monitors: Monitors | None = None
 ) -> list[Trained | Diverged]:
-    fitting = Fitting(dataset, trials, watchers)
-    ridge = fitting.baseline()
-    baselines = mean_baseline(dataset, ridge.val_rows)
-    for key, error in _score(ridge, dataset).items():
-        if key.endswith("_rmse"):
-            baselines[f"baseline_linear_{key}"] = error
+    results, ridge = fit_trials(dataset, trials, monitors)
+    metric, subjects = ranking_metric(trials[0]), dataset.features.subjects
+
+    def scores(result: Fit) -> Metrics:
+        return score(result.predictor, dataset, result.val_rows, result.val_predictions, metric)
+
+    baselines = constant_baseline(dataset, ridge.val_rows, trials[0]) | {
+        f"baseline_linear_{key}": error
+        for key, error in scores(ridge).items()
+        if key.partition("_")[2] in (*METRICS, metric.name)
+    }
 
     def scored(settings: Settings, result: Fit) -> Trained:
-        metrics = _score(result, dataset) | baselines | result.facts
-        outcome = Outcome(settings=settings, metrics=metrics, curves=result.curves)
+        outcome = Outcome(
+            settings=settings,
+            metrics=scores(result) | baselines | result.facts,
+            curves=result.curves,
+            metric=metric.name,
+            metric_label=metric.label,
+            subject_columns=subjects.columns if subjects else [],
+        )
         return Trained(result.predictor, outcome)
 
     return [
         result if isinstance(result, Diverged) else scored(settings, result)
-        for settings, result in zip(trials, fitting.results(), strict=True)
+        for settings, result in zip(trials, results, strict=True)
     ]
-
-
-def _score(result: Fit, dataset: Dataset) -> Metrics:
-    return score(result.predictor, dataset, result.val_rows, result.val_predictions)
 
 
 def add_costly_baselines(outcome: Outcome, inputs: Inputs) -> None:
     """A sweep spends this on its winner only."""
-    horizon = outcome.settings.features.horizon
-    outcome.metrics |= previous_value_baseline(inputs.dataset, inputs.prepared.table, horizon)
-    outcome.metrics |= boosting_baseline(inputs.dataset)
+    outcome.metrics |= costly_baselines(inputs.dataset, inputs.prepared.table, outcome.settings)
 
 
-def needs_refit(prepared: Prepared) -> bool:
-    """A forecast must know the newest rows, and under a time split those are the test rows."""
-    return prepared.split.is_forecast and prepared.split.test_rows > 0
-
-
-def refit(prepared: Prepared, settings: Settings, watchers: Watchers | None = None) -> Predictor:
-    """The same recipe, features and intervals included, on the training and the test rows."""
+def refit(prepared: Prepared, settings: Settings, monitors: Monitors | None = None) -> Predictor:
+    """The same settings, features and intervals included, on the training and the test rows."""
     with workspace() as folder:
         dataset = featurize(prepared.without_test_rows(settings.split), settings, folder)
-        return fit(dataset, settings, watchers).predictor
+        return fit(dataset, settings, monitors).predictor

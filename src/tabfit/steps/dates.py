@@ -1,14 +1,17 @@
 """What a point in time says: the trend, the time of day, the weekday, the season, holidays."""
 
+from collections.abc import Iterator
 from functools import cache
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from tabfit.errors import TabfitError
 from tabfit.reading.dates import DAY, HOUR, WEEK, YEAR
-from tabfit.records import Record
+from tabfit.reading.rows import Rows
+from tabfit.records import FrozenRecord
 from tabfit.settings.schema import FeatureSettings
+from tabfit.steps import FeatureStep, RawFeature, TrainingSample
 
 
 class Cycle(NamedTuple):
@@ -28,10 +31,14 @@ CYCLES = {
 MONDAY = 4 * DAY
 # From this span on, a forecast can tell a yearly event from one that happened once.
 REPEATED_SEASONS = 1.5 * YEAR
+# A forecast follows only the trends and cycles that the data insists on.
+TREND_DAMPING, CYCLE_DAMPING = 10, 3
 
 
-class Calendar(Record):
-    moment: str
+class Calendar(FrozenRecord):
+    """The features of one datetime."""
+
+    datetime: str
     start: float = 0
     harmonics: dict[str, int] = {}
     """For each cycle that is used."""
@@ -42,11 +49,11 @@ class Calendar(Record):
 
     @classmethod
     def fit(
-        cls, moment: str, seconds: np.ndarray, settings: FeatureSettings, is_forecast: bool
+        cls, datetime: str, seconds: np.ndarray, settings: FeatureSettings, is_forecast: bool
     ) -> "Calendar":
         times = np.unique(seconds[~np.isnan(seconds)])
         if len(times) < 2:
-            return cls(moment=moment)
+            return cls(datetime=datetime)
         step = np.median(np.diff(times))
         # By quantiles, as one stray date must not make a short span look long.
         span = np.ptp(np.quantile(times, [0.005, 0.995])) / 0.99 + step
@@ -59,7 +66,7 @@ class Calendar(Record):
             and np.ptp(times % cycle.length) > 0
         }
         return cls(
-            moment=moment,
+            datetime=datetime,
             start=times[0],
             harmonics=harmonics,
             holidays=settings.holidays,
@@ -67,30 +74,53 @@ class Calendar(Record):
             has_repeated_seasons=bool(span >= REPEATED_SEASONS),
         )
 
-    def parts(self, seconds: np.ndarray) -> dict[str, np.ndarray]:
-        """Numbers, which are scaled like any other."""
-        parts = {"days": (seconds - self.start) / DAY}
-        if "time of day" in self.harmonics:
-            parts["hour"] = seconds % DAY / HOUR
-        if "weekday" in self.harmonics:
-            parts["weekday"] = (seconds - MONDAY) // DAY % 7
-        if "season" in self.harmonics and (self.has_repeated_seasons or not self.is_forecast):
-            parts["day of year"] = seconds % YEAR / DAY
-        return parts
+    def features(self, seconds: np.ndarray) -> Iterator[RawFeature]:
+        damping = CYCLE_DAMPING if self.is_forecast else 1
 
-    def signals(self, seconds: np.ndarray) -> dict[str, np.ndarray]:
-        """Waves and flags, which are within ±1 as they are."""
-        signals = {}
+        def named(part: str, values: np.ndarray, **details: Any) -> RawFeature:
+            return RawFeature(f"{self.datetime}: {part}", self.datetime, values, **details)
+
+        trend_damping = TREND_DAMPING if self.is_forecast else 1
+        yield named("days", (seconds - self.start) / DAY, is_trend=True, damping=trend_damping)
+        if "time of day" in self.harmonics:
+            yield named("hour", seconds % DAY / HOUR, damping=damping)
+        if "weekday" in self.harmonics:
+            yield named("weekday", (seconds - MONDAY) // DAY % 7, damping=damping)
+        if "season" in self.harmonics and (self.has_repeated_seasons or not self.is_forecast):
+            yield named("day of year", seconds % YEAR / DAY, damping=damping)
         for name, harmonics in self.harmonics.items():
             length = CYCLES[name].length
             elapsed = seconds // DAY * DAY if name == "weekday" else seconds
             angle = (elapsed % length * (2 * np.pi / length)).astype(np.float32)
+            details = {"is_signal": True, "damping": 1 if name == "season" else damping}
             for harmonic in range(1, harmonics + 1):
-                signals[f"{name} sin {harmonic}"] = np.sin(harmonic * angle)
-                signals[f"{name} cos {harmonic}"] = np.cos(harmonic * angle)
+                yield named(f"{name} sin {harmonic}", np.sin(harmonic * angle), **details)
+                yield named(f"{name} cos {harmonic}", np.cos(harmonic * angle), **details)
         if self.holidays:
-            signals["holiday"] = _on_holiday(seconds, self.holidays)
-        return signals
+            yield named("holiday", _on_holiday(seconds, self.holidays), is_signal=True)
+
+
+class DateStep(FeatureStep):
+    order = 2
+
+    calendars: list[Calendar]
+
+    @classmethod
+    def fit(cls, sample: TrainingSample) -> Self | None:
+        settings, is_forecast = sample.settings.features, sample.prepared.split.is_forecast
+        calendars = [
+            Calendar.fit(name, sample.rows.values[name], settings, is_forecast)
+            for name in sample.datetimes
+        ]
+        return cls(calendars=calendars) if calendars else None
+
+    def transform(self, rows: Rows) -> Iterator[RawFeature]:
+        for calendar in self.calendars:
+            yield from calendar.features(rows.values[calendar.datetime])
+
+    @property
+    def required_columns(self) -> list[str]:
+        return [calendar.datetime for calendar in self.calendars]
 
 
 def _on_holiday(seconds: np.ndarray, place: str) -> np.ndarray:

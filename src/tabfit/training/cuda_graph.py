@@ -8,7 +8,7 @@ from torch import Tensor
 WARM_UP_STEPS = 3
 
 
-class Replay:
+class GraphedStep:
     """Wraps a step that takes only tensors, always of the same shapes, and works in place."""
 
     def __init__(self, step: Callable[..., None]) -> None:
@@ -26,9 +26,9 @@ class Replay:
             torch.cuda.current_stream().wait_stream(self._stream)
             return
         if not self._inputs:
-            self._inputs = [own.contiguous().clone() for own in inputs]
+            self._inputs = [tensor.contiguous().clone() for tensor in inputs]
             with torch.cuda.graph(self._graph, stream=self._stream):
                 self._step(*self._inputs)
-        for static, own in zip(self._inputs, inputs, strict=True):
-            static.copy_(own)
+        for static, tensor in zip(self._inputs, inputs, strict=True):
+            static.copy_(tensor)
         self._graph.replay()

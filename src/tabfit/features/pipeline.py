@@ -1,0 +1,234 @@
+"""The fitted feature steps and scalers, which turn typed rows into one float32 matrix.
+
+Its columns are [scaled numbers | signals and missing flags | category codes]. Codes become
+one-hot columns only inside a network, which keeps the stored arrays small.
+"""
+
+from collections.abc import Iterator
+from functools import cached_property
+from itertools import chain
+from typing import Literal, NamedTuple, Self
+
+import numpy as np
+import pandas as pd
+from pydantic import SerializeAsAny
+
+from tabfit.errors import TabfitError
+from tabfit.features.scaling import Scale, fit_scale
+from tabfit.features.subjects import Subjects
+from tabfit.reading.rows import Rows
+from tabfit.records import FrozenRecord, kind_names
+from tabfit.steps import UNKNOWN, FeatureStep, RawFeature, TrainingSample, Vocabulary
+
+MAX_WIDTH = 12_000
+# Scaled values stop here, so that no input can overflow a network.
+FARTHEST = 1e15
+# Rows are scaled in pieces of about this many values, which stay in the cache.
+PIECE_VALUES = 100_000
+# With fewer gaps than this share, or this many rows, a model has not learnt what a gap means.
+RARE_GAPS, FEWEST_GAPS = 0.02, 30
+
+
+class Input(FrozenRecord):
+    """One column of the matrix that is no category code."""
+
+    name: str
+    origin: str
+    source: int
+    """Its place among the raw features."""
+    kind: Literal["number", "signal", "flag"]
+    scale: Scale
+    is_trend: bool = False
+
+
+class Matrix(NamedTuple):
+    x: np.ndarray
+    gaps: dict[str, np.ndarray]
+    """For each origin that has any, the rows in which it is missing or an unknown level."""
+
+
+class Features(FrozenRecord):
+    steps: list[SerializeAsAny[FeatureStep]]
+    inputs: list[Input] = []
+    standardise_one_hot: bool = False
+    complete: list[str] = []
+    """The origins that had few gaps in training, or none."""
+    subjects: Subjects | None = None
+    """If rows repeat subjects, the last input flags those that are not known."""
+
+    @classmethod
+    def fit(cls, sample: TrainingSample) -> Self:
+        """Whatever does not vary among the training rows is left out."""
+        kinds = sorted(map(FeatureStep.named, kind_names("steps")), key=lambda kind: kind.order)
+        features = cls(
+            steps=[step for kind in kinds if (step := kind.fit(sample))],
+            standardise_one_hot=sample.settings.features.scaling == "standard",
+        )
+        if features.history_columns:
+            features = features.with_history(sample.prepared.history(features.history_columns))
+        inputs = [
+            fitted
+            for source, raw in enumerate(features.raw_features(sample.rows))
+            for fitted in _fit_inputs(raw, source, sample)
+        ]
+        features = features.replace(inputs=sorted(inputs, key=lambda i: i.kind != "number"))
+        _check_width(len(inputs) + sum(len(v.shares) + 1 for v in features.vocabularies))
+
+        gaps, rows = features.transform(sample.rows).gaps, len(sample.rows)
+        common = {o for o, gap in gaps.items() if gap.sum() >= max(FEWEST_GAPS, RARE_GAPS * rows)}
+        features = features.replace(complete=[o for o in features.origin_names if o not in common])
+        subjects = Subjects.find(sample, features.required_columns)
+        return features._with_subjects(subjects, sample.rows) if subjects else features
+
+    def _with_subjects(self, subjects: Subjects, rows: Rows) -> Self:
+        flag = Input(
+            name="new subject",
+            origin=subjects.columns[0],
+            source=sum(1 for _ in self.raw_features(rows.take(np.arange(1)))),
+            kind="signal",
+            scale=Scale(median=0, reach=2),
+        )
+        return self.replace(subjects=subjects, inputs=[*self.inputs, flag])
+
+    def with_history(self, rows: Rows) -> Self:
+        return self.replace(steps=[step.with_history(rows) for step in self.steps])
+
+    def raw_features(self, rows: Rows) -> Iterator[RawFeature]:
+        yield from chain.from_iterable(step.transform(rows) for step in self.steps)
+        if self.subjects:
+            yield RawFeature("", "", self.subjects.are_new(rows).astype(np.float64), is_signal=True)
+
+    def transform(self, rows: Rows) -> Matrix:
+        raw = [feature.values for feature in self.raw_features(rows)]
+        sources = [raw[column.source] for column in self.inputs]
+        x = np.empty((len(rows), len(sources) + len(self.vocabularies)), dtype=np.float32)
+        gaps: dict[str, np.ndarray] = {}
+
+        def add_gaps(origin: str, start: int, missing: np.ndarray) -> None:
+            if origin not in gaps:
+                gaps[origin] = np.zeros(len(rows), dtype=bool)
+            gaps[origin][start : start + len(missing)] |= missing
+
+        size = max(100, PIECE_VALUES // x.shape[1])
+        for start in range(0, len(rows) if sources else 0, size):
+            piece = np.array([values[start : start + size] for values in sources])
+            missing = self._scale(piece, x[start : start + size, : len(sources)].T)
+            for at in np.flatnonzero(missing.any(axis=1)).tolist():
+                add_gaps(self.inputs[at].origin, start, missing[at])
+        for at, vocabulary in enumerate(self.vocabularies, start=len(sources)):
+            x[:, at] = codes = vocabulary.encode(rows.levels[vocabulary.column])
+            if (unknown := codes == UNKNOWN).any():
+                add_gaps(vocabulary.column, 0, unknown)
+        return Matrix(x, gaps)
+
+    def typical_row(self, is_blank: bool = False) -> np.ndarray:
+        """Every number at its median, and every category unknown; `is_blank` also sets flags."""
+        x = np.full(len(self.origins), UNKNOWN, dtype=np.float32)
+        if self.inputs:
+            values = self._constants[0] + (np.nan if is_blank else 0)
+            self._scale(values, x[: len(self.inputs), None])
+        return x
+
+    def step_of(self, origin: str) -> FeatureStep:
+        return next(step for step in self.steps if origin in step.origins)
+
+    def are_new_subjects(self, x: np.ndarray) -> np.ndarray:
+        return x[:, len(self.inputs) - 1] > 0.5 if self.subjects else np.zeros(len(x), dtype=bool)
+
+    @cached_property
+    def vocabularies(self) -> list[Vocabulary]:
+        return [vocabulary for step in self.steps for vocabulary in step.vocabularies]
+
+    @property
+    def required_columns(self) -> list[str]:
+        return list(dict.fromkeys(name for step in self.steps for name in step.required_columns))
+
+    @property
+    def number_columns(self) -> list[str]:
+        return [name for step in self.steps for name in step.number_columns]
+
+    @property
+    def history_columns(self) -> list[str]:
+        return list(dict.fromkeys(name for step in self.steps for name in step.history_columns))
+
+    @property
+    def origins(self) -> list[str]:
+        """For each column of the matrix."""
+        return [column.origin for column in self.inputs] + [v.column for v in self.vocabularies]
+
+    @property
+    def origin_names(self) -> list[str]:
+        return list(dict.fromkeys(self.origins))
+
+    @property
+    def origin_codes(self) -> np.ndarray:
+        """For each column of the matrix, its origin's place in `origin_names`."""
+        return pd.factorize(np.array(self.origins, dtype=object))[0]
+
+    @property
+    def number_count(self) -> int:
+        return sum(column.kind == "number" for column in self.inputs)
+
+    @cached_property
+    def trends(self) -> list[int]:
+        """The columns of the matrix that count elapsed time."""
+        return [at for at, column in enumerate(self.inputs) if column.is_trend]
+
+    def _scale(self, values: np.ndarray, out: np.ndarray) -> np.ndarray:
+        """`values` is [inputs, rows], and is overwritten. Returns where they were missing."""
+        median, reach, center, spread, is_flag = self._constants
+        missing = ~(np.abs(values - median) <= reach)
+        np.copyto(values, median, where=missing)
+        np.copyto(values, missing, where=is_flag > 0)
+        for at, column in enumerate(self.inputs):
+            if column.scale.knots and column.scale.scores:
+                values[at] = np.interp(values[at], column.scale.knots, column.scale.scores)
+        values -= center
+        values /= spread
+        np.clip(values, -FARTHEST, FARTHEST, out=out, casting="same_kind")
+        return missing
+
+    @cached_property
+    def _constants(self) -> np.ndarray:
+        scales = ((column.scale, column.kind == "flag") for column in self.inputs)
+        rows = [(s.median, s.reach, s.center, s.spread, is_flag) for s, is_flag in scales]
+        return np.array(rows, dtype=np.float64).T[:, :, None]
+
+
+def _fit_inputs(raw: RawFeature, source: int, sample: TrainingSample) -> Iterator[Input]:
+    settings, missing = sample.settings.features, np.isnan(raw.values)
+    damping = 1 if settings.scaling == "none" else raw.damping
+
+    def fitted(name: str, kind: Literal["number", "signal", "flag"], scale: Scale) -> Input:
+        return Input(
+            name=name,
+            origin=raw.origin,
+            source=source,
+            kind=kind,
+            scale=scale if kind == "flag" else scale.replace(spread=scale.spread * damping),
+            is_trend=raw.is_trend and kind == "number",
+        )
+
+    if raw.is_signal:
+        if not missing.all() and np.nanstd(raw.values) > 1e-3:
+            mean = np.average(raw.values[~missing], weights=sample.weight[~missing])
+            yield fitted(raw.name, "signal", Scale(median=float(mean), reach=2))
+        return
+    if scale := fit_scale(raw.values, sample.weight, settings.scaling):
+        yield fitted(raw.name, "number", scale)
+    if settings.missing_flags and missing.any() and not missing.all():
+        median, reach = (scale.median, scale.reach) if scale else (0, 1e300)
+        yield fitted(f"{raw.name} is missing", "flag", Scale(median=median, reach=reach))
+
+
+def _check_width(width: int) -> None:
+    if not width:
+        raise TabfitError(
+            "No column is left to learn from: all are constant or left out. `tabfit inspect` "
+            "gives the reasons, and data.roles overrides them."
+        )
+    if width > MAX_WIDTH:
+        raise TabfitError(
+            f"The table gives {width:,} features; tabfit's limit is {MAX_WIDTH:,}. "
+            "Lower features.one_hot_levels, or use data.drop."
+        )

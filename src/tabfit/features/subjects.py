@@ -1,0 +1,175 @@
+"""Finding out whether rows repeat a subject, such as a patient or a machine.
+
+A model learns a subject's level from its other rows, by an id or by columns that are constant
+together, like age and height. Its error on a new subject is then another, larger one.
+"""
+
+from collections.abc import Iterator
+from functools import cached_property
+from itertools import combinations
+from typing import Self
+
+import numpy as np
+import pandas as pd
+
+from tabfit.reading.dates import DAY
+from tabfit.reading.rows import Rows
+from tabfit.reading.text import name_words
+from tabfit.records import FrozenRecord
+from tabfit.sampling import subsample
+from tabfit.steps import MIN_STORED_ROWS, TrainingSample
+from tabfit.table.pilot import Pilot
+from tabfit.table.table import row_hashes
+
+FEWEST_SUBJECTS = 12
+# Pairs of columns are searched among so many columns, on so many rows.
+SEARCHED_COLUMNS, SEARCHED_ROWS = 16, 6000
+# Rows must agree in a pair of columns this many times as often as they nearly agree.
+LEAST_LIFT = 2.0
+# Subjects matter from this share of what a linear model leaves unexplained.
+LEAST_CORRELATION = 0.1
+SUBJECT_WORDS = {
+    *("id", "subject", "patient", "person", "participant", "customer", "client", "user"),
+    *("student", "employee", "player", "household", "machine", "device", "nr", "no"),
+}
+
+
+class Subjects(FrozenRecord):
+    columns: list[str]
+    """An id, or the columns that are constant together."""
+    known: list[int]
+    """Hashes of the subjects with enough training rows to be stored."""
+
+    @classmethod
+    def find(cls, sample: TrainingSample, used: list[str]) -> Self | None:
+        """`used` are the columns that the model sees; by others it can recognise nobody."""
+        split, rows = sample.prepared.split, sample.rows
+        if split.hides_column or not split.holds_rows_out or len(rows) < 4 * FEWEST_SUBJECTS:
+            return None
+        names = [name for name in used if name != split.column and not _is_calendar(name, sample)]
+        # Exact copies of a row are no visits of a subject.
+        distinct = ~pd.Series(row_hashes(rows.only([*used, sample.schema.target]))).duplicated()
+        rows = rows.take(np.flatnonzero(distinct))
+        if not (candidates := [*_ids(rows, names), *_constant_together(rows, names)]):
+            return None
+        residuals = Pilot.fit(rows, sample.schema).residuals(rows)
+        residuals = residuals.clip(*np.quantile(residuals, [0.01, 0.99]))
+        scores = [_intraclass_correlation(_keys(rows, c), residuals) for c in candidates]
+        if max(scores) < LEAST_CORRELATION:
+            return None
+        # An id comes first, and is preferred to the columns that it makes constant.
+        columns = next(c for c, s in zip(candidates, scores, strict=True) if s > 0.7 * max(scores))
+        keys, counts = np.unique(_keys(sample.rows, columns), return_counts=True)
+        return cls(columns=columns, known=keys[counts >= MIN_STORED_ROWS].tolist())
+
+    @property
+    def id_column(self) -> str | None:
+        """It says nothing about a new subject, unlike an age or a height."""
+        return self.columns[0] if len(self.columns) == 1 else None
+
+    def keys(self, rows: Rows) -> np.ndarray:
+        return _keys(rows, self.columns)
+
+    def are_new(self, rows: Rows) -> np.ndarray:
+        return self._index.get_indexer(self.keys(rows)) < 0
+
+    @cached_property
+    def _index(self) -> pd.Index:
+        return pd.Index(np.array(self.known, dtype=np.uint32))
+
+
+def _keys(rows: Rows, columns: list[str]) -> np.ndarray:
+    """In single precision, so that a file of float32 names the same subjects."""
+    rows = rows.only(columns)
+    with np.errstate(over="ignore"):
+        values = {name: column.astype(np.float32) for name, column in rows.values.items()}
+    return (row_hashes(Rows(len(rows), values, rows.levels)) >> np.uint64(32)).astype(np.uint32)
+
+
+def _is_calendar(name: str, sample: TrainingSample) -> bool:
+    """Dates that fill their span are when things happened; a birth date is sparse."""
+    if name not in sample.datetimes:
+        return False
+    days = pd.Series(sample.rows.values[name] // DAY).dropna()
+    return days.nunique() > (days.max() - days.min()) / 2
+
+
+def _codes(rows: Rows, name: str) -> np.ndarray:
+    """Numbers are coded in their order."""
+    if name in rows.levels:
+        return pd.factorize(row_hashes(rows.only([name])))[0]
+    return np.unique(rows.values[name], return_inverse=True)[1]
+
+
+def _pairs(codes: np.ndarray) -> float:
+    """How many pairs of rows have equal codes."""
+    counts = np.unique(codes, return_counts=True)[1]
+    return float(counts @ (counts - 1)) / 2
+
+
+def _repeats(codes: np.ndarray) -> bool:
+    """Whether there are enough subjects, most rows repeat one, and none has many of the rows."""
+    counts = np.unique(codes, return_counts=True)[1]
+    is_even = counts.max() <= len(codes) / 5
+    return is_even and FEWEST_SUBJECTS <= len(counts) <= 0.6 * len(codes)
+
+
+def _ids(rows: Rows, names: list[str]) -> Iterator[list[str]]:
+    """Columns that are named like a subject, and categories with few rows for their many levels."""
+    for name in names:
+        is_named = not SUBJECT_WORDS.isdisjoint(name_words(name)[-1:])
+        if is_named or name in rows.levels:
+            codes = _codes(rows, name)
+            if (is_named or codes.max() >= 0.7 * len(rows) ** 0.5) and _repeats(codes):
+                yield [name]
+
+
+def _constant_together(rows: Rows, names: list[str]) -> Iterator[list[str]]:
+    """The pair of columns whose values cluster most, with all that are constant beside it."""
+    searched = rows.take(subsample(np.arange(len(rows)), SEARCHED_ROWS))
+    codes = {name: _codes(searched, name) for name in names[:500]}
+    sizes = {name: int(column.max()) + 1 for name, column in codes.items()}
+    repeating = [name for name in codes if 5 <= sizes[name] <= 0.9 * len(searched)]
+    paired = sorted(repeating, key=lambda name: -sizes[name])[:SEARCHED_COLUMNS]
+    lifts = {
+        (first, second): _lift(codes[first], codes[second])
+        for first, second in combinations(paired, 2)
+    }
+    for pair in sorted(lifts, key=lambda pair: -lifts[pair])[:3]:
+        if lifts[pair] < LEAST_LIFT:
+            return
+        columns, key = list(pair), codes[pair[0]] * sizes[pair[1]] + codes[pair[1]]
+        for name in sorted(codes.keys() - set(pair), key=lambda name: (-sizes[name], name)):
+            joined = pd.factorize(key)[0] * sizes[name] + codes[name]
+            by_chance = _pairs(codes[name]) / _pairs(np.zeros(len(key)))
+            if _pairs(joined) / _pairs(key) - by_chance > 0.6 * (1 - by_chance):
+                columns, key = [*columns, name], joined
+        if _repeats(_keys(rows, columns)):
+            yield columns
+            return
+
+
+def _lift(first: np.ndarray, second: np.ndarray) -> float:
+    """How much more often rows agree in both columns than they are neighbours in one.
+
+    Columns that merely correlate agree and nearly agree about equally often.
+    """
+    if abs(np.corrcoef(first, second)[0, 1]) > 0.95:  # One quantity in two units.
+        return 0
+    stride = int(second.max()) + 2
+    cells, counts = np.unique(first * stride + second, return_counts=True)
+
+    def neighbours(step: int) -> float:
+        at = np.searchsorted(cells, cells + step).clip(max=len(cells) - 1)
+        return float(counts @ (counts[at] * (cells[at] == cells + step)))
+
+    # The constant keeps a handful of chance pairs from counting.
+    return float(counts @ (counts - 1)) / (2 * max(neighbours(1), neighbours(stride)) + 50)
+
+
+def _intraclass_correlation(keys: np.ndarray, values: np.ndarray) -> float:
+    """The share of the variance that lies between subjects, by one-way analysis of variance."""
+    codes, distinct = pd.factorize(keys)
+    means = np.bincount(codes, values) / np.bincount(codes)
+    within = np.sum((values - means[codes]) ** 2) / (len(values) - len(distinct))
+    return float(1 - within / (values.var(ddof=1) or np.inf)) if values.var() else 0

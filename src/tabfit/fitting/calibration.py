@@ -1,0 +1,129 @@
+"""Normalised conformal intervals (Papadopoulos et al., 2008), from out-of-fold errors.
+
+A small network learns how large the errors are where. Each error is divided by the size that a
+member which never saw it expected, and the quantiles of those ratios set the bounds.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from tabfit.features.dataset import Dataset
+from tabfit.fitting.blending import Validated
+from tabfit.fitting.extrapolation import most_relevant
+from tabfit.models import Fitted
+from tabfit.models.mlp import MlpModel
+from tabfit.objectives import Array, Objective
+from tabfit.predictor.blend import ERROR_NETWORK
+from tabfit.predictor.intervals import (
+    LEVELS,
+    LOG_LIMIT,
+    Intervals,
+    normal_multiple,
+    with_prediction_input,
+)
+from tabfit.sampling import subsample
+from tabfit.settings.schema import Settings
+from tabfit.training.callbacks import Monitors
+from tabfit.training.schedule import suited_steps
+from tabfit.training.trainer import AUXILIARY
+
+FEWEST_ROWS, MOST_ROWS = 200, 6000
+FOLDS, STEPS = 3, 60
+TRUSTS = (0, 0.25, 0.5, 0.75, 1)
+# Forward errors understate those further ahead, where the world has moved on.
+FORECAST_MARGIN = 1.15
+# So many rows have each of so many columns blanked, to see what that costs.
+BLANKED_ROWS, BLANKED_COLUMNS, BLANKED_LEVEL = 400, 64, 0.9
+ERROR_MODEL: dict[str, Any] = dict(  # noqa: C408
+    name="spread", kind="mlp", layers=[32, 32], activation="relu", residual=True, dropout=0,
+    channels=2, knots=8, repeats=1, init="scaled", bias_init="zeros",
+    loss="mse", huber_delta=1, quantile=0.5, scale_target=False,  # LaplaceScale takes their place.
+    optimizer="muon", lr=0.015, weight_decay=0.08, noise_decay=0.02, averaging=0.05,
+    schedule="plateau", warmup=0.05, epochs=None, batch_size=128, shuffle=True,
+    checks=5, patience=None, restore_best=True,
+)  # fmt: skip
+
+
+class LaplaceScale(Objective):
+    """The Laplace likelihood of an error's size `y`, given the logarithm of its expected size."""
+
+    def loss(self, raw: Array, y: Array) -> Array:
+        return raw.clamp(-LOG_LIMIT, LOG_LIMIT) + 2 - self.gradient(raw, y)
+
+    def gradient(self, raw: Array, y: Array) -> Array:
+        return 1 - y * raw.clamp(-LOG_LIMIT, LOG_LIMIT).neg().exp()
+
+
+def with_intervals(found: Validated, settings: Settings) -> Validated:
+    dataset, sample = found.dataset, found.only(subsample(np.arange(len(found.rows)), MOST_ROWS))
+    rows, raw, weight = sample.rows, sample.out_of_fold, dataset.weight[sample.rows]
+    errors = found.blend.spec.objective.link(dataset.y[rows]) - raw
+    margin = FORECAST_MARGIN if dataset.split.is_forecast else 1
+    intervals, networks = Intervals(gap_errors=_gap_errors(sample, errors)), {}
+    if len(rows) < FEWEST_ROWS or not errors.any():
+        below = above = conformal_quantiles(np.abs(errors), weight, LEVELS) * margin
+    else:
+        center, spread = float(raw.mean()), float(raw.std()) or 1
+        intervals = intervals.replace(center=center, spread=spread, ignores_trend=margin > 1)
+        x = intervals.network_inputs(dataset.features, dataset.take(rows), raw)
+        fitted = _fit_error_sizes(
+            dataset, rows, x, np.abs(errors) / np.abs(errors).mean(), settings
+        )
+        logs = fitted.out_of_fold.clip(-LOG_LIMIT, LOG_LIMIT)
+        # From few rows the network exaggerates, so its sizes are taken to the power that is best.
+        trust = min(TRUSTS, key=lambda power: _winkler_score(errors, np.exp(power * logs), weight))
+        ratios = errors / np.exp(trust * logs) * margin
+        # Each side gets half of what may fall outside, so skewed errors give lopsided intervals.
+        below, above = (
+            conformal_quantiles(side * ratios, weight, (1 + LEVELS) / 2).clip(min=0)
+            for side in (-1, 1)
+        )
+        intervals = intervals.replace(trust=trust, architecture=fitted.network.architecture)
+        networks[ERROR_NETWORK] = fitted.network
+    intervals = intervals.replace(below=(-below).tolist(), above=above.tolist())
+    return found._replace(blend=found.blend.replace(networks, intervals=intervals))
+
+
+def conformal_quantiles(scores: np.ndarray, weight: np.ndarray, levels: Any) -> np.ndarray:
+    """The score that a new one stays within, with at least each probability."""
+    order = np.argsort(scores)
+    ranks = np.cumsum(weight[order] / weight.mean(dtype=np.float64), dtype=np.float64)
+    at = np.searchsorted(ranks, (len(scores) + 1) * np.asarray(levels) - 1e-6)
+    return scores[order[at.clip(max=len(scores) - 1)]]
+
+
+def _winkler_score(errors: np.ndarray, sizes: np.ndarray, weight: np.ndarray) -> float:
+    """Of 90% intervals in proportion to `sizes`."""
+    half = sizes * conformal_quantiles(np.abs(errors) / sizes, weight, 0.9)
+    return float(np.average(half + 10 * np.maximum(np.abs(errors) - half, 0), weights=weight))
+
+
+def _fit_error_sizes(
+    source: Dataset, rows: np.ndarray, x: np.ndarray, sizes: np.ndarray, settings: Settings
+) -> Fitted:
+    units = source.unit[rows]
+    if len(np.unique(units)) <= 10 * FOLDS:
+        units = np.arange(len(rows))
+    metadata = source.metadata.replace(features=with_prediction_input(source.features))
+    unsplit = Dataset(metadata, x, sizes, source.weight[rows], np.zeros(len(rows), np.int8), units)
+    dataset = unsplit.with_folds_by(units, FOLDS, settings.split.seed)
+    model = MlpModel(**ERROR_MODEL, seed=settings.seed, effort=STEPS / suited_steps(dataset))
+    trainer = AUXILIARY | {"precision": settings.trainer["precision"]}
+    return MlpModel.fit([model], dataset, LaplaceScale(), trainer, Monitors())[0]
+
+
+def _gap_errors(found: Validated, errors: np.ndarray) -> dict[str, float]:
+    """For the origins that training had no gaps in, how much blanking each adds to the errors."""
+    features, kept = found.dataset.features, subsample(np.arange(len(errors)), BLANKED_ROWS)
+    origins, complete = np.array(features.origins, dtype=object), set(features.complete)
+    columns = [at for at, origin in enumerate(origins) if origin in complete]
+    relevant = dict.fromkeys(origins[most_relevant(found, columns, BLANKED_COLUMNS)])
+    x, errors = found.dataset.take(found.rows[kept]), errors[kept]
+    raw, blank = found.blend.raw(x), features.typical_row(is_blank=True)
+    usual, added = np.quantile(np.abs(errors), BLANKED_LEVEL), {}
+    for origin in relevant:
+        change = raw - found.blend.raw(np.where(origins == origin, blank, x))
+        blanked = np.quantile(np.abs(errors + change), BLANKED_LEVEL)
+        added[origin] = max(blanked**2 - usual**2, 0) ** 0.5 / normal_multiple(BLANKED_LEVEL)
+    return {origin: float(error) for origin, error in added.items() if error}

@@ -1,0 +1,94 @@
+"""Reading off a trained blend how each column's effect ends, to continue it beyond its range.
+
+The effect is the partial dependence (Friedman, 2001). Where that is straight its slope is
+followed far; where it bends, the slope of its last third is followed a short way.
+"""
+
+import numpy as np
+
+from tabfit.fitting.blending import Validated
+from tabfit.predictor.blend import Blend
+from tabfit.predictor.extrapolation import Edge, Extrapolation, Range
+from tabfit.sampling import subsample
+
+SAMPLE_CELLS, PROBED_ROWS, PROBED_COLUMNS = 4_000_000, 48, 64
+# Seven points, so that each third of a column's span has three.
+ANCHORS = np.linspace(0, 1, 7)
+# A third whose slope is within this share of the whole one's is part of a straight line.
+STRAIGHT = 0.25
+# A straight line is followed for so many spans of its column.
+FARTHEST = 10
+# No slope is known better than this share of itself.
+LEAST_ERROR = 0.08
+
+
+def with_extrapolation(found: Validated, holds_inputs: bool) -> Validated:
+    dataset, features = found.dataset, found.dataset.features
+    x = dataset.take(subsample(dataset.train_rows, SAMPLE_CELLS // dataset.x.shape[1]))
+    # A forecast's trend is the linear part's to follow, as forward validation has tested that.
+    columns = [
+        at
+        for at, column in enumerate(features.inputs)
+        if column.kind == "number" and not (column.is_trend and dataset.split.is_forecast)
+    ]
+    columns = [at for at in columns if np.ptp(x[:, at])]
+    probed = set(most_relevant(found, columns, PROBED_COLUMNS))
+    rows, ranges = x[subsample(np.arange(len(x)), PROBED_ROWS)], []
+    for at in columns:
+        low, high = float(x[:, at].min()), float(x[:, at].max())
+        first, last = np.quantile(x[:, at], [0.02, 0.98]).tolist()
+        edges = Edge(value=low), Edge(value=high)
+        if at in probed and first < last and not features.inputs[at].scale.is_binary:
+            curves, span = (
+                _curves(found.blend, rows, at, first + (last - first) * ANCHORS),
+                last - first,
+            )
+            edges = _edge(low, curves[::-1], span), _edge(high, curves, span)
+        ranges.append(
+            Range(column=at, span=last - first or high - low, low=edges[0], high=edges[1])
+        )
+    extrapolation = Extrapolation(ranges=ranges, holds_inputs=holds_inputs)
+    return found._replace(blend=found.blend.replace(extrapolation=extrapolation))
+
+
+def most_relevant(found: Validated, columns: list[int], most: int) -> list[int]:
+    """Of a wide table's columns, those that correlate most with the predictions."""
+    if len(columns) <= most:
+        return columns
+    kept = subsample(np.arange(len(found.rows)), 2000)
+    x, raw = found.dataset.take(found.rows[kept])[:, columns], found.out_of_fold[kept]
+    correlations = np.abs((raw - raw.mean()) @ x) / (x.std(axis=0) + 1e-9)
+    return [columns[at] for at in np.argsort(-correlations)[:most]]
+
+
+def _curves(blend: Blend, rows: np.ndarray, column: int, values: np.ndarray) -> np.ndarray:
+    """[values, rows]: each row's raw prediction with the column at each value."""
+    varied = np.tile(rows, (len(values), 1))
+    varied[:, column] = values.repeat(len(rows))
+    return blend.raw(varied).reshape(len(values), -1).astype(np.float64)
+
+
+def _edge(value: float, curves: np.ndarray, span: float) -> Edge:
+    """`curves` run towards this edge."""
+    step = span / (len(ANCHORS) - 1)
+    whole = np.polyfit(ANCHORS * span, curves, 1)[0]
+    middle, outer = (curves[4] - curves[2]) / (2 * step), (curves[6] - curves[4]) / (2 * step)
+    bend = abs(outer.mean() - middle.mean())
+    if max(abs(third.mean() - whole.mean()) for third in (middle, outer)) < STRAIGHT * abs(
+        whole.mean()
+    ):
+        slopes, reach, doubt = whole, FARTHEST * span, bend / 2
+    else:
+        # What was flattening goes on flattening, and what turned round is not followed.
+        ratio = np.clip(outer.mean() / (middle.mean() or np.inf), 0, 1)
+        slopes, reach, doubt = outer * ratio**0.5, span, bend
+    at_edge = curves[-1]
+    gain = np.cov(at_edge, slopes)[0, 1] / at_edge.var(ddof=1) if np.ptp(at_edge) > 1e-6 else 0.0
+    unexplained = slopes - gain * at_edge
+    return Edge(
+        value=value,
+        slope=unexplained.mean(),
+        slope_gain=gain,
+        slope_error=np.sqrt(unexplained.var() + doubt**2 + (LEAST_ERROR * slopes.mean()) ** 2),
+        reach=reach,
+    )

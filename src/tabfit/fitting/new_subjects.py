@@ -1,0 +1,64 @@
+"""A second model for new subjects, validated on whole subjects that it never saw."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from tabfit.features.dataset import Dataset
+from tabfit.fitting.blending import Validated
+from tabfit.metrics import Metric
+from tabfit.settings.schema import Settings
+
+# Where new subjects' error is not this many times that of known ones, one model serves both.
+LEAST_RATIO = 1.1
+# In validation, a member knows a subject from this many rows.
+KNOWN_FROM_ROWS = 3
+FEWEST_ROWS = 30
+
+
+def as_new_subjects(dataset: Dataset, settings: Settings) -> Dataset:
+    """The training rows as those of new subjects arrive: their id unknown, in folds of subjects."""
+    features = dataset.features
+    assert features.subjects is not None
+    id_column, typical = features.subjects.id_column, features.typical_row()
+    columns = [at for at, origin in enumerate(features.origins) if origin == id_column]
+    masked = {at: float(typical[at]) for at in [*columns, len(features.inputs) - 1]}
+    grouped = dataset.with_folds_by(dataset.subject, settings.split.folds, settings.split.seed)
+    return replace(grouped, masked=masked)
+
+
+def needs_own_model(main: Validated, new: Validated, metric: Metric) -> bool:
+    return new.score(metric) > LEAST_RATIO * of_known_subjects(main).score(metric)
+
+
+def of_known_subjects(main: Validated) -> Validated:
+    """With only the validation rows that are like those which it will be asked about."""
+    is_known = _are_known(main)
+    return main.only(is_known) if is_known.sum() >= FEWEST_ROWS else main
+
+
+def by_case(
+    main: Validated, known: Validated, new: Validated, metric: Metric
+) -> tuple[np.ndarray, np.ndarray, dict[str, float]]:
+    """The validation rows, each predicted by the model for its case, and each case's error."""
+    is_known = _are_known(main)
+    others = new.only(np.isin(new.rows, main.rows[~is_known]))
+    errors = {f"val_new_subjects_{metric.name}": new.score(metric)}
+    if is_known.sum() >= FEWEST_ROWS:
+        errors[f"val_known_subjects_{metric.name}"] = known.score(metric)
+    known = main.only(is_known)._replace(blend=known.blend)
+    rows = np.concatenate([known.rows, others.rows])
+    predictions = np.concatenate([known.predictions, others.predictions])
+    return np.sort(rows), predictions[np.argsort(rows)], errors
+
+
+def _are_known(main: Validated) -> np.ndarray:
+    """For each validation row: its subject is stored, and its member had trained on that one."""
+    dataset = main.dataset
+    is_known = dataset.take_column(main.rows, len(dataset.features.inputs) - 1) < 0.5
+    for fold in dataset.split.cross_validation():
+        trained_on = dataset.subject[dataset.rows_in(fold.train)]
+        seen = np.bincount(trained_on, minlength=dataset.subject.max() + 1) >= KNOWN_FROM_ROWS
+        scored = dataset.fold[main.rows] == fold.validation
+        is_known[scored] &= seen[dataset.subject[main.rows[scored]]]
+    return is_known

@@ -1,0 +1,227 @@
+"""The model protocol: given folds and an objective, train a network and predict out of fold.
+
+Each other file in this package is one kind, which a `_target_` in conf/model/ names. Its class
+holds the `model.*` settings, and Hydra's `instantiate` builds it.
+"""
+
+from collections.abc import Sequence
+from typing import Any, ClassVar, Literal, NamedTuple, Self
+
+import numpy as np
+import torch
+from hydra.utils import instantiate
+from pydantic import ConfigDict
+from torch import Tensor
+
+from tabfit.features.dataset import Dataset
+from tabfit.networks import Architecture, BatchedEnsemble
+from tabfit.objectives import Objective
+from tabfit.sampling import subsample
+from tabfit.settings.schema import ModelSettings, Settings, validated
+from tabfit.training import encoded_rows
+from tabfit.training.callbacks import CurveLogger, Curves, Monitors, Progress, TimedCheckpoint
+from tabfit.training.data import EnsembleDataModule, MemberRows
+from tabfit.training.encoded_rows import EncodedRows
+from tabfit.training.module import EnsembleModule
+from tabfit.training.schedule import Member, Schedule, plan_schedule
+from tabfit.training.trainer import (
+    TrainerSettings,
+    build_trainer,
+    has_user_hooks,
+    run_trainer,
+    training_conditions,
+)
+
+Init = Literal["uniform", "normal", "scaled", "zeros"]
+# Of the training rows, so many cells initialise what depends on the data.
+SAMPLE_CELLS = 4_000_000
+# Weights, gradients, two moving averages, the best weights and a temporary.
+WEIGHT_COPIES = 6
+
+
+class Fitted(NamedTuple):
+    """One trial's trained network, and what training found out."""
+
+    network: BatchedEnsemble
+    val_rows: np.ndarray
+    out_of_fold: np.ndarray
+    """Raw outputs for `val_rows`, each by members that did not train on its row."""
+    curves: Curves
+    facts: dict[str, float]
+    diverged: bool = False
+
+
+class Footprint(NamedTuple):
+    members: int
+    trial_bytes: int
+    shared_bytes: int
+    """Needed once, however many trials are stacked."""
+
+
+class Model(ModelSettings):
+    """One kind of model with its hyperparameters."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    stackable: ClassVar[tuple[str, ...]] = ()
+    """Trials that differ in no other settings can be given to `fit` together."""
+
+    seed: int = 0
+    blend: bool = False
+    """Whether ridge regression is mixed in, and the result held to the training range."""
+
+    @classmethod
+    def fit(
+        cls,
+        trials: Sequence[Self],
+        dataset: Dataset,
+        objective: Objective,
+        trainer: TrainerSettings,
+        monitors: Monitors,
+    ) -> list[Fitted]:
+        raise NotImplementedError
+
+    @property
+    def is_ridge(self) -> bool:
+        """Whether it is the linear baseline itself, which then needs no second training."""
+        return False
+
+    def footprint(self, dataset: Dataset) -> Footprint:
+        return Footprint(1, 1, 0)
+
+
+def build_model(settings: Settings) -> Model:
+    values = settings.model.model_dump() | {"seed": settings.seed}
+    build = instantiate({"_target_": values.pop("_target_"), "_partial_": True})
+    return validated(build.func, values, "model.")
+
+
+class BatchedModel(Model):
+    """A model whose folds, and the trials of a sweep, all train as one batched ensemble."""
+
+    stackable = ("seed", "model.lr", "model.weight_decay")
+    module_class: ClassVar[type[EnsembleModule]]
+
+    init: Init
+    bias_init: Init
+
+    def members(self, dataset: Dataset) -> list[Member]:
+        raise NotImplementedError
+
+    def architecture(self, dataset: Dataset, members: int) -> Architecture:
+        raise NotImplementedError
+
+    def initialise(self, network: Any, generators: list[torch.Generator], sample: Tensor) -> None:
+        """Draw each member's weights from its generator. `sample` holds training rows."""
+        raise NotImplementedError
+
+    def plan(self, dataset: Dataset, objective: Objective, member_rows: int) -> Schedule:
+        return plan_schedule(dataset, self, member_rows)
+
+    def precision(self, trainer: TrainerSettings) -> torch.dtype:
+        return torch.float32
+
+    @classmethod
+    def fit(
+        cls,
+        trials: Sequence[Self],
+        dataset: Dataset,
+        objective: Objective,
+        trainer: TrainerSettings,
+        monitors: Monitors,
+    ) -> list[Fitted]:
+        return train_ensemble(trials, dataset, objective, trainer, monitors)
+
+    def footprint(self, dataset: Dataset) -> Footprint:
+        members, rows = len(self.members(dataset)), dataset.split.train_rows
+        network = self.architecture(dataset, 1).build(dataset.features)
+        floats = WEIGHT_COPIES * sum(map(torch.numel, network.parameters())) + rows
+        floats += 3 * plan_schedule(dataset, self, rows).batch_size * network.row_cost
+        held = 4 * len(dataset.x) * (network.encoder.width + dataset.features.number_count)
+        return Footprint(members, 4 * members * floats, min(held, encoded_rows.HELD_BYTES))
+
+
+def train_ensemble(
+    trials: Sequence[BatchedModel],
+    dataset: Dataset,
+    objective: Objective,
+    settings: TrainerSettings,
+    monitors: Monitors,
+) -> list[Fitted]:
+    """Train every member of every trial as one network, in one pass through Lightning."""
+    model, seeds = trials[0], [trial.seed for trial in trials]
+    rows = MemberRows(dataset, members := model.members(dataset))
+    schedule, precision = model.plan(dataset, objective, rows.most), model.precision(settings)
+    network = model.architecture(dataset, len(members) * len(trials)).build(dataset.features)
+    step_work = sum(map(torch.numel, network.parameters())) * schedule.batch_size
+    if schedule.is_full_batch:  # Every pair of features is multiplied.
+        step_work *= network.encoder.width
+
+    with training_conditions(step_work):
+        encoded = EncodedRows(dataset, objective, network, members, precision)
+        row_floats = network.members * network.row_cost
+        data = EnsembleDataModule(dataset, rows, encoded, schedule, seeds, row_floats)
+        sample = dataset.take(subsample(dataset.train_rows, SAMPLE_CELLS // network.encoder.width))
+        model.initialise(network, list(map(generator, data.member_seeds)), torch.from_numpy(sample))
+        clip = settings.get("gradient_clip_val")
+        module = model.module_class(network, trials, objective, data, precision, clip)
+
+        callbacks, checkpoint = [Progress(monitors)], monitors.checkpoint
+        saving = [TimedCheckpoint(checkpoint, settings["checkpoint_seconds"])] if checkpoint else []
+        logger = CurveLogger(lambda: module.position)
+        trainer = build_trainer(
+            settings,
+            [*callbacks, *saving],
+            [logger] if has_user_hooks(settings) else [],
+            max_epochs=len(schedule.check_steps),
+            limit_val_batches=int(data.val_index.size > 0),
+        )
+        resumed = checkpoint if checkpoint and checkpoint.exists() else None
+        run_trainer(trainer, module, datamodule=data, ckpt_path=resumed)
+
+        network.to(trainer.strategy.root_device)  # Lightning has moved it off the device.
+        outputs = _out_of_fold(network, data, precision)
+        network.cpu()
+        encoded.release()
+
+    results = []
+    for trial, first in enumerate(range(0, network.members, len(members))):
+        predicting = [first + at for at, member in enumerate(members) if member.predicts]
+        val_rows, out_of_fold = rows.pool(list(outputs[first : first + len(members)]))
+        results.append(
+            Fitted(
+                network.select(predicting, encoded.final_encoding),
+                val_rows,
+                out_of_fold,
+                logger.curves | module.curves[trial],
+                module.facts(trial),
+                module.diverged(trial) or not np.isfinite(out_of_fold).all(),
+            )
+        )
+    return results
+
+
+@torch.no_grad()
+def _out_of_fold(
+    network: BatchedEnsemble, data: EnsembleDataModule, precision: torch.dtype
+) -> np.ndarray:
+    """[members, padded rows]."""
+    weights = network.effective_weights(network.named_weights(), precision)
+    blocks = data.blocks(data.padded(data.rows.out_of_fold))
+    pieces = [network(weights, block.encoded).cpu() for block in blocks]
+    return torch.cat([torch.empty(network.members, 0), *pieces], dim=1).numpy()
+
+
+def generator(seed: Sequence[int]) -> torch.Generator:
+    return torch.Generator().manual_seed(int(np.random.SeedSequence(seed).generate_state(1)[0]))
+
+
+def init_(
+    weight: Tensor, init: Init, fan_in: int, generators: Sequence[torch.Generator], gain: float = 1
+) -> None:
+    """Fill each member's weight. `gain` applies to `scaled`, whose spread is else 1 / √fan_in."""
+    for member, source in zip(weight.data, generators, strict=True):
+        if init == "uniform":
+            member.uniform_(-(fan_in**-0.5), fan_in**-0.5, generator=source)
+        elif init != "zeros":
+            member.normal_(generator=source).mul_(1 if init == "normal" else gain * fan_in**-0.5)

@@ -1,0 +1,113 @@
+"""`model=mlp`: one small network for each fold, averaged."""
+
+from typing import Annotated, Any, Literal
+
+import numpy as np
+import torch
+from pydantic import Field
+from torch import Tensor
+
+from tabfit.features.dataset import Dataset
+from tabfit.models import BatchedModel, init_
+from tabfit.networks.mlp import Activation, Mlp, MlpArchitecture
+from tabfit.settings.schema import Count, NonNegative, OneOrMany, Share
+from tabfit.training.module import EnsembleModule
+from tabfit.training.schedule import Member, plan_members
+from tabfit.training.trainer import TrainerSettings, compute_dtype
+
+SHARPEN_EVERY = 6
+# How far the sharpness can move in a whole training, and how high it may get.
+SHARPEN_REACH, SHARPEST = 16.0, 1.5
+# Fewer validation rows than this for each value would be overfitted, and their score flattered.
+SHARPEN_ROWS = 8
+
+
+class MlpModule(EnsembleModule):
+    sharpness_square: Tensor
+
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self.averaging, self.has_masks = self.settings.averaging, self.settings.dropout > 0
+        sharpness = self.network.weights.get("sharpness", torch.empty(1, 0))
+        rows = min(map(len, self.data.rows.validation_checked))
+        self._sharpens_on = rows if 0 < SHARPEN_ROWS * sharpness[0].numel() <= rows else 0
+        self.register_buffer("sharpness_square", torch.zeros(sharpness.shape))
+
+    def on_train_epoch_start(self) -> None:
+        """The noisier the target and the fewer the rows, the stronger the weight decay."""
+        if self.settings.noise_decay:
+            noise = (self.best.lowest_loss / self.loss_of_mean).nan_to_num(posinf=0.1).clamp(max=1)
+            scarcity = 1000 / max(500, self.data.dataset.split.train_rows)
+            by_member = noise.repeat_interleave(len(self.data.rows.members))
+            self.optimizer.add_decay(self.settings.noise_decay * scarcity * by_member)
+
+    def masks(self, step: int) -> list[Tensor]:
+        """Dropout from each member's random stream, so that its neighbours do not matter."""
+        if not self.has_masks:
+            return []
+        shape, dropout = (
+            (self.schedule.batch_size, sum(self.settings.layers)),
+            self.settings.dropout,
+        )
+        streams = (np.random.default_rng([*seed, step, 1]) for seed in self.data.member_seeds)
+        draws = np.stack([stream.random(shape, dtype=np.float32) for stream in streams])
+        return [torch.from_numpy(draws >= dropout).to(self.device) / (1 - dropout)]
+
+    def after_step(self, steps_done: int) -> None:
+        """Learn on validation rows how much detail each embedding should have, by RMSprop."""
+        if not self._sharpens_on or steps_done % SHARPEN_EVERY:
+            return
+        batch_size, sharpness = self.schedule.batch_size, self.weights["sharpness"]
+        turn, count = steps_done // SHARPEN_EVERY, min(batch_size, self._sharpens_on)
+        rows = (np.arange(count) + turn * batch_size) % self._sharpens_on
+        block = self.data.encoded.block(self.data.val_index[:, rows])
+        output = self.forward(block.encoded)
+        by_output = self.objective.gradient(output.detach(), block.y) * block.weight
+        (gradient,) = torch.autograd.grad(output, sharpness, by_output)
+        self.sharpness_square.lerp_(gradient.square(), max(0.1, 1 / turn))
+        lr = SHARPEN_REACH * SHARPEN_EVERY / self.schedule.steps
+        lr *= self.optimizer.lr_factors[steps_done - 1]
+        sharpness.data.addcdiv_(gradient, self.sharpness_square.sqrt() + 1e-12, value=-lr)
+        sharpness.data.clamp_(max=SHARPEST)
+
+
+class MlpModel(BatchedModel):
+    module_class = MlpModule
+
+    optimizer: Literal["muon", "sgd", "adam", "adamw"]
+    layers: Annotated[list[Count], OneOrMany, Field(min_length=1)]
+    activation: Activation
+    dropout: Share
+    residual: bool
+    channels: Annotated[int, Field(ge=0)]
+    knots: Literal[4, 8, 16, 32, 64, 128, 256, 512] | None
+    repeats: Count
+    averaging: Share
+    noise_decay: NonNegative
+
+    def members(self, dataset: Dataset) -> list[Member]:
+        return plan_members(dataset.split, is_bagged=True, repeats=self.repeats)
+
+    def architecture(self, dataset: Dataset, members: int) -> MlpArchitecture:
+        shape = self.model_dump(include={"layers", "activation", "residual", "channels"})
+        return MlpArchitecture(members=members, knots=self.knots or self._knots(dataset), **shape)
+
+    def _knots(self, dataset: Dataset) -> int:
+        """Fewer for few rows, many columns, or a forecast."""
+        knots = 128
+        if dataset.features.number_count > 24:
+            knots = 32
+        elif dataset.split.train_rows < 3000 or dataset.split.is_forecast:
+            knots = 64
+        return knots * (2 if self.effort >= 2 else 1)
+
+    def initialise(self, network: Mlp, generators: list[torch.Generator], sample: Tensor) -> None:
+        gains = [0.4, *[1] * (len(self.layers) - 1), 0]
+        for layer, (inputs, gain) in enumerate(zip(network.sizes, gains, strict=False)):
+            init_(network.weights[f"weight_{layer}"], self.init, inputs, generators, gain)
+            init_(network.weights[f"bias_{layer}"], self.bias_init, inputs, generators)
+        network.adapt(generators, sample)
+
+    def precision(self, trainer: TrainerSettings) -> torch.dtype:
+        # Without embeddings it may see unscaled values, for which bfloat16 has too few digits.
+        return compute_dtype(trainer, tolerates_bfloat16=self.channels > 0)

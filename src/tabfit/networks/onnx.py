@@ -1,0 +1,66 @@
+"""A user's networks as an ONNX graph, which predicts without their code."""
+
+from functools import cached_property
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from tabfit.features.pipeline import Features
+from tabfit.networks import Architecture, BatchedEnsemble, Encoded, Weights
+
+# What one row is taken to need in a hidden layer, as the graph does not say.
+HIDDEN_FLOATS = 256
+
+
+class OnnxArchitecture(Architecture):
+    requirements = ("onnxruntime",)
+
+    graph_bytes: int
+    description: str
+
+    def build(self, features: Features) -> "OnnxEnsemble":
+        return OnnxEnsemble(self, features)
+
+
+class OnnxEnsemble(BatchedEnsemble):
+    """The graph maps [rows, width] to [members, rows]. Its bytes are stored as a tensor."""
+
+    architecture: OnnxArchitecture
+    shared_graph: Tensor
+
+    def __init__(self, architecture: OnnxArchitecture, features: Features) -> None:
+        super().__init__(architecture, features)
+        graph = torch.zeros(architecture.graph_bytes, dtype=torch.uint8)
+        self.register_buffer("shared_graph", graph)
+
+    def forward(self, weights: Weights, encoded: Encoded, masks: Tensor | None = None) -> Tensor:
+        return run_graph(self._session, encoded[0][0])
+
+    @cached_property
+    def _session(self) -> Any:
+        return open_graph(self.shared_graph.numpy().tobytes())
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in super().__getstate__().items() if name != "_session"}
+
+    @property
+    def row_cost(self) -> int:
+        return self.encoder.width + HIDDEN_FLOATS
+
+    def summary(self) -> str:
+        return self.architecture.description
+
+
+def open_graph(graph: bytes) -> Any:
+    import onnxruntime
+
+    onnxruntime.disable_telemetry_events()
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1  # Batches run on a core each.
+    options.log_severity_level = 4
+    return onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
+
+
+def run_graph(session: Any, inputs: Tensor) -> Tensor:
+    return torch.from_numpy(session.run(None, {"x": inputs.contiguous().numpy()})[0])

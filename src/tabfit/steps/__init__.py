@@ -1,0 +1,175 @@
+"""The feature step protocol: how one kind of column becomes features.
+
+Each other file in this package is one kind. Every kind is offered every table.
+"""
+
+from collections.abc import Iterator
+from functools import cached_property
+from typing import ClassVar, NamedTuple, Self
+
+import numpy as np
+
+from tabfit.errors import counted
+from tabfit.prepared import Prepared
+from tabfit.reading.rows import Levels, Rows
+from tabfit.reading.schema import Schema
+from tabfit.reading.text import MISSING_VALUES, TRUTH_VALUES
+from tabfit.records import FrozenRecord, Kind
+from tabfit.settings.schema import Settings
+
+UNKNOWN = -1
+# A model folder gets handed around, so it stores nothing that describes fewer rows than this.
+MIN_STORED_ROWS = 5
+
+
+class TrainingSample(NamedTuple):
+    """What a step is fitted on: training rows only, and a sample of them for a large table."""
+
+    rows: Rows
+    weight: np.ndarray
+    prepared: Prepared
+    settings: Settings
+
+    @property
+    def schema(self) -> Schema:
+        return self.prepared.table.schema
+
+    def columns(self, kind: str) -> list[str]:
+        """The feature columns of one kind, less the parts of dates that the calendar replaces."""
+        features = self.schema.with_role("feature")
+        replaced = {name for parts in self.datetimes.values() for name in parts}
+        if not self.settings.features.calendar:
+            replaced = set()
+        return [c.name for c in features if c.kind == kind and c.name not in replaced]
+
+    @property
+    def datetimes(self) -> dict[str, list[str]]:
+        """The columns of each datetime that is a feature."""
+        features = {column.name for column in self.schema.with_role("feature")}
+        return {
+            spec.name: list(spec.parts.values())
+            for spec in self.schema.moments
+            if features.issuperset(spec.parts.values())
+            and (self.settings.features.calendar or "date" in spec.parts)
+        }
+
+
+class RawFeature(NamedTuple):
+    """One feature before scaling. NaN is missing."""
+
+    name: str
+    origin: str
+    """The column or date that it comes from; explanations are given by origin."""
+    values: np.ndarray
+    is_signal: bool = False
+    """A wave or a flag, which is within ±1 and needs no scaling."""
+    is_trend: bool = False
+    damping: float = 1
+    """Divides the scaled value, which is a stronger penalty on its weights."""
+
+
+class Vocabulary(FrozenRecord):
+    """The stored levels of a category. Networks one-hot and target encode their codes."""
+
+    column: str
+    keys: list[str]
+    """Most frequent first; a key's position is its code."""
+    shares: list[float]
+    """Of the training rows, for the levels that get a one-hot column."""
+    labels: list[str]
+    """Those levels as they were written."""
+
+    @property
+    def is_target_encoded(self) -> bool:
+        return len(self.keys) > len(self.shares)
+
+    def encode(self, levels: Levels) -> np.ndarray:
+        codes = self._codes
+        return np.array([codes.get(key, UNKNOWN) for key in levels.keys], np.float32)[levels.codes]
+
+    @cached_property
+    def _codes(self) -> dict[str, int]:
+        """With what other programs turn a level into: 7 for 007, blank for NA, 1 for true."""
+        aliases: dict[str, int] = {}
+        for code, key in enumerate(self.keys):
+            if key.isdecimal():
+                bare = key.lstrip("0") or "0"
+                aliases[bare] = UNKNOWN if bare in aliases else code
+            elif key in MISSING_VALUES:
+                aliases = dict.fromkeys(MISSING_VALUES, code) | aliases
+        if all(key in TRUTH_VALUES or not key for key in self.keys):
+            meant = {TRUTH_VALUES[key]: code for code, key in enumerate(self.keys) if key}
+            aliases |= {word: meant.get(value, UNKNOWN) for word, value in TRUTH_VALUES.items()}
+        return aliases | {key: code for code, key in enumerate(self.keys)}
+
+
+class FeatureStep(Kind):
+    """A fitted transformer of typed rows. Its fields are its stored state.
+
+    A step gives numbers through `transform`, and category codes through `vocabularies`. Codes
+    are how it uses the target: training encodes them out of fold, for each member apart.
+    """
+
+    order: ClassVar[int]
+    """Steps with a lower one come first in the feature matrix."""
+
+    @classmethod
+    def fit(cls, sample: TrainingSample) -> Self | None:
+        """None if the table has nothing for this step."""
+        raise NotImplementedError
+
+    def transform(self, rows: Rows) -> Iterator[RawFeature]:
+        """The same features in the same order, whatever the rows."""
+        raise NotImplementedError
+
+    @property
+    def required_columns(self) -> list[str]:
+        """The columns and datetimes that every row to predict must have."""
+        raise NotImplementedError
+
+    @property
+    def origins(self) -> list[str]:
+        """Those of its features and vocabularies."""
+        return self.required_columns
+
+    @property
+    def vocabularies(self) -> list[Vocabulary]:
+        return []
+
+    @property
+    def number_columns(self) -> list[str]:
+        """The columns that are features as they are."""
+        return []
+
+    @property
+    def history_columns(self) -> list[str]:
+        """The columns whose values in other rows a row's features draw on."""
+        return []
+
+    def with_history(self, rows: Rows) -> Self:
+        """The step, knowing the `history_columns` of all rows that it is about to transform."""
+        return self
+
+    def future_rows(self) -> Rows | None:
+        """The rows that follow the stored history, if the step has one."""
+        return None
+
+    @property
+    def series_columns(self) -> list[str]:
+        """The columns that tell series apart."""
+        return []
+
+    def fit_warnings(self, used: set[str]) -> Iterator[str]:
+        """`used` names the features that varied in training."""
+        yield from ()
+
+    def gap_warning(
+        self, origin: str, rows: int, was_complete: bool, examples: list[str]
+    ) -> str | None:
+        """For rows to predict that lack the features of one of this step's origins."""
+        if not was_complete:
+            return None
+        return (
+            f"{origin!r} is blank in {counted(rows, 'row')}, unlike in training. A typical value "
+            "stands in."
+        )
