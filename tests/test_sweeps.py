@@ -105,7 +105,13 @@ def test_runs_on_other_data_are_ranked_apart(project, cli, sweep):
 
 
 def test_a_model_that_loses_to_the_mean_is_declined(project, cli):
-    cli("train", "model=plain_mlp", "model.scale_target=false", "model.epochs=1")
+    cli(
+        "train",
+        "model=plain_mlp",
+        "model.scale_target=false",
+        "model.adjust_predictions=false",
+        "model.epochs=1",
+    )
     cli("promote", fails="loses to the mean")
 
 

@@ -101,18 +101,21 @@ class EnsembleDataModule(LightningDataModule):
         self._trials, self._row_floats = len(seeds), row_floats
         self.train_index = self.padded(rows.train_checked)
         self.val_index = self.padded(rows.validation_checked)
-        self._first_step = 0
+        self.steps_done = self._fetched = 0
+        self._blocks: Iterator[Steps] | None = None
 
     def train_dataloader(self) -> Loader:
-        blocks = self._all_steps()
+        return Loader(self._until_next_check)
 
-        def until_next_check() -> Iterator[Steps]:
-            for steps in blocks:
-                yield steps
-                if steps.stop in self.schedule.check_steps:
-                    return
-
-        return Loader(until_next_check)
+    def _until_next_check(self) -> Iterator[Steps]:
+        # On resuming, Lightning fetches a block and throws it away.
+        if self._blocks is None or self._fetched != self.steps_done:
+            self._blocks = self._all_steps(self.steps_done)
+        for steps in self._blocks:
+            self._fetched = steps.stop
+            yield steps
+            if steps.stop in self.schedule.check_steps:
+                return
 
     def val_dataloader(self) -> list[np.ndarray]:
         return [np.arange(self.val_index.shape[1])] if self.val_index.size else []
@@ -120,8 +123,8 @@ class EnsembleDataModule(LightningDataModule):
     def transfer_batch_to_device(self, batch: Any, device: object, dataloader_idx: int) -> Any:
         return batch  # Blocks are made there.
 
-    def resume_at(self, step: int) -> None:
-        self._first_step = step
+    def on_steps_done(self, steps_done: int) -> None:
+        self.steps_done = steps_done
 
     def padded(self, rows: Sequence[np.ndarray]) -> np.ndarray:
         """One trial's lists of rows as an index for all trials."""
@@ -138,10 +141,10 @@ class EnsembleDataModule(LightningDataModule):
     def _block_rows(self) -> int:
         return max(64, BLOCK_FLOATS * self.encoded.room // self._row_floats)
 
-    def _all_steps(self) -> Iterator[Steps]:
+    def _all_steps(self, start: int) -> Iterator[Steps]:
         """Blocks of whole steps that never run past a check or a shard."""
-        size, start = self.schedule.batch_size, self._first_step
-        for first, end, samplers in self._shards():
+        size = self.schedule.batch_size
+        for first, end, samplers in self._shards(start):
             for limit in sorted({end, *(at for at in self.schedule.check_steps if at < end)}):
                 while start < limit:
                     stop = min(start + max(1, self._block_rows // size), limit)
@@ -151,7 +154,7 @@ class EnsembleDataModule(LightningDataModule):
                     yield Steps(start, stop, self.encoded.block(index, for_training=True))
                     start = stop
 
-    def _shards(self) -> Iterator[tuple[int, int, list[Sampler]]]:
+    def _shards(self, start: int) -> Iterator[tuple[int, int, list[Sampler]]]:
         """The first and last step on each set of held rows, with its samplers.
 
         A table too large to hold encoded is shuffled a random shard at a time.
@@ -166,7 +169,7 @@ class EnsembleDataModule(LightningDataModule):
             return
         checked = np.setdiff1d(np.append(self.train_index, self.val_index), PADDING)
         steps, members = math.ceil(schedule.epoch_steps / shards), self.rows.members
-        for first in range(self._first_step // steps * steps, schedule.steps, steps):
+        for first in range(start // steps * steps, schedule.steps, steps):
             rows = self._shard_rows(shards, first // steps)
             self.encoded.hold(np.concatenate([rows, checked]))
             shares = {f: rows[np.isin(fold[rows], f)] for f in {m.train for m in members}}

@@ -131,6 +131,7 @@ class EnsembleModule(LightningModule):
     def training_step(self, steps: Steps) -> None:
         self.optimizers().step(lambda: self.take_steps(steps))  # type: ignore[union-attr]
         self.steps_done = steps.stop
+        self.data.on_steps_done(steps.stop)
         self.optimizer.show_lr(steps.stop)
         if steps.stop in self.schedule.check_steps:
             self._measure("train_loss", self.data.train_index)
@@ -187,7 +188,7 @@ class EnsembleModule(LightningModule):
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         self.curves, self.steps_done = checkpoint["curves"], checkpoint["steps_done"]
-        self.data.resume_at(self.steps_done)
+        self.data.on_steps_done(self.steps_done)
         # The data module resumes within the epoch; Lightning would skip or repeat a block.
         del checkpoint["loops"]
         epochs: Any = self.trainer.fit_loop.epoch_progress.current
