@@ -71,7 +71,8 @@ def check_uploads(run: RunLog, settings: Settings) -> None:
 
 
 def settings_yaml(settings: Settings) -> str:
-    return yaml.safe_dump(settings.model_dump(), allow_unicode=True, sort_keys=False)
+    dumper = getattr(yaml, "CSafeDumper", yaml.SafeDumper)  # A sweep writes one for each trial.
+    return yaml.dump(settings.model_dump(), Dumper=dumper, allow_unicode=True, sort_keys=False)
 
 
 class Recorder:
