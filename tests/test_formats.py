@@ -132,6 +132,15 @@ def test_merged_cells_are_filled():
     assert found["q1"][-1] == 19.5
 
 
+def test_the_sheet_with_the_target_is_taken():
+    book = openpyxl.load_workbook(workbook([["a", "y"], [1, 2], [3, 4]]))
+    book.create_sheet("Read me", 0).append(["Figures for 2031"])
+    book.save("t.xlsx")
+    assert columns(read(None, name="t.xlsx", target="y"))["y"] == [2, 4]
+    with pytest.raises(TabfitError, match="Choose a sheet"):
+        read(None, name="t.xlsx")
+
+
 def test_keys_of_records_may_differ_in_case():
     records = [{"area": 1, "Zone": "a"}, {"AREA": 2, "zone ": "b"}]
     expected = {"area": [1, 2], "Zone": ["a", "b"]}

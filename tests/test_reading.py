@@ -71,6 +71,8 @@ SAVED_DIFFERENTLY = {
     "statistics": lambda text: text + "\n,Total,1.5,-5\n,Mean,1.5,-5\n,Max,1.5,-5\n",
     "source": lambda text: text + "Source: own survey\n",
     "notes with separators": lambda text: text + "\nNotes: a, b\n* c, d, e, f, 2031\nAll is well\n",
+    "row count": lambda text: text + "(20 rows)\n",
+    "export date": lambda text: text + "\nExported,2031-08-01\n",
     "padded source": lambda text: text + ",,,\nCompiled by the office,,,\n",
     "total, then source": lambda text: text + "Total,,1.5,-5\nSource: own survey\n",
     "title above spaces": lambda text: "Costs of all the sites\n\n" + text.replace(",", " "),
@@ -124,13 +126,14 @@ def test_other_formats():
         archive.writestr("t.csv", text)
     frame = pd.read_csv("table.csv", keep_default_na=False)
     frame.to_json("t.jsonl", orient="records", lines=True)
+    frame.to_json("t.json", orient="records", indent=1)
     frame["day"] = pd.to_datetime(frame["day"])
     frame.to_parquet("t.parquet")
     frame.to_feather("t.feather")
     with pa.output_stream("t.csv.zst") as file:
         file.write(text.encode())
     frame.to_excel("t.xlsx", index=False, startrow=2, startcol=1)
-    for name in ("t.zip", "t.jsonl", "t.parquet", "t.feather", "t.csv.zst", "t.xlsx"):
+    for name in ("t.zip", "t.jsonl", "t.json", "t.parquet", "t.feather", "t.csv.zst", "t.xlsx"):
         assert columns(read(None, name=name)) == expected, name
 
 
@@ -225,6 +228,7 @@ def test_total_can_be_a_category():
             )
             for opens, closes, between in (('"', '"', 0), ('"', '"', 200), ('"a', '12"', 50))
         ),
+        ("a,b,c\n1,2,3\n4,5,6\n\nSecond table\n7,8\n", "line 5 has 1 value"),
         ("a,b\n", "no rows"),
         ("", "is empty"),
     ],
@@ -292,6 +296,7 @@ def test_too_many_rows_are_refused_before_they_are_read():
         ("45:00 30:00 1:30:00", [0.75, 0.5, 1.5]),
         ("1:30.0 0:04.5", [0.025, 0.00125]),
         ("PT1H30M P1DT45M 2h15min", [1.5, 24.75, 2.25]),
+        ("05-Mrz-31 3.Oktober.2031 14-juil.-31", ["2031-03-05", "2031-10-03", "2031-07-14"]),
         ("1 : 3", [1, None, 3]),
     ],
 )
@@ -325,6 +330,7 @@ def test_rows_may_omit_a_last_cell_that_is_always_empty(rows):
     [
         "site,sales,,cost,\n,q1,q2,q1,q2",
         "site,sales,sales,cost,cost\nsite,q1,q2,q1,q2",
+        "site,sales,sales,cost,cost\n,q1,q2,q1,q2",
         "A title\n\n,sales,,cost,\nsite,q1,q2,q1,q2",
     ],
 )
@@ -353,3 +359,7 @@ def test_levels_that_keep_their_case_are_not_units_or_totals():
     expected = {"unit": {"mW", "MW", "Total", "Sum"}, "a": (), "b": ()}
     (batch,) = open_file(Path("p.csv"), ReadingSettings(), expected).batches()
     assert batch["unit"].to_pylist() == ["Total", "mW", "MW", "Sum"]
+
+
+def test_a_spreadsheets_day_numbers_are_dates():
+    assert columns(read("day,n\n47853,1\n47854,2\n"))["day"] == ["2031-01-05", "2031-01-06"]

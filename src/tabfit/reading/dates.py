@@ -19,14 +19,18 @@ HOUR, DAY, WEEK, YEAR = 3600, 86_400, 7 * 86_400, 31_556_952
 EARLIEST, LATEST = (1500 - 1970) * YEAR, (2500 - 1970) * YEAR
 
 _MONTH_NAMES = (
-    "january february march april may june july august september october november december"
+    "january february march april may june july august september october november december",
+    "januar februar märz april mai juni juli august september oktober november dezember",
+    "janvier février mars avril mai juin juillet août septembre octobre novembre décembre",
+    "enero febrero marzo abril mayo junio julio agosto septiembre octubre noviembre diciembre",
 )
 MONTHS = {
     spelling: number
-    for number, name in enumerate(_MONTH_NAMES.split(), start=1)
+    for names in _MONTH_NAMES
+    for number, name in enumerate(names.split(), start=1)
     for spelling in (name, name[:3], name[:4])
-}
-
+    if spelling != "jui"  # June or July.
+} | {"mrz": 3}
 FIRST_YEAR = 1950
 
 # Shared by Python and Arrow.
@@ -44,7 +48,9 @@ _YEAR_LAST = re.compile(r"(\d\d?)([-/.]) ?(\d\d?)\2 ?(\d{4}|\d\d)")
 _PERIOD = re.compile(
     r"(?P<year>\d{4})[- ]?(?P<unit>[qhsmw]) ?(?P<count>\d\d?)(?:-?(?P<day>[1-7]))?"
 )
-_PERIOD_FIRST = re.compile(r"(?:[ck](?=w))?(?P<unit>[qhw]) ?(?P<count>\d\d?)[-/ ](?P<year>\d{4})")
+_PERIOD_FIRST = re.compile(
+    r"(?:[ck](?=w))?(?P<unit>[qhw])(?:eek)? ?(?P<count>\d\d?),?[-/ ](?P<year>\d{4})"
+)
 _PERIOD_MONTHS = {"q": 3, "h": 6, "s": 6, "m": 1}
 
 ORDER_PROOFS = {
@@ -103,7 +109,7 @@ def _period_start(year: str, unit: str, count: str, day: str = "") -> tuple[str,
 
 
 def _with_month_name(text: str) -> tuple[str, int, int] | None:
-    words = re.findall(r"\d{1,9}|[^\W\d]+", re.sub(r"(?<=\d)(st|nd|rd|th)\b( of)?", "", text))
+    words = re.findall(r"\d{1,9}|[^\W\d]+", re.sub(r"(?<=\d)(st|nd|rd|th)\b( of)?| de\b", "", text))
     months = [MONTHS[word] for word in words if word in MONTHS]
     numbers = [word for word in words if word.isdecimal()]
     if len(months) != 1 or len(numbers) != len(words) - 1 or len(numbers) not in (1, 2):

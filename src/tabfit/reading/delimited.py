@@ -172,7 +172,8 @@ def _swallows_rows(row: Row, separator: str) -> bool:
     lines = [line for line in separator.join(row).splitlines() if line.strip()]
     widths = {line.count(separator) for line in lines}
     edges = (separator, "\n", "\r")
-    if any("\n" in cell and cell.startswith(edges) and cell.endswith(edges) for cell in row):
+    spanning = (cell for cell in row if "\n" in cell or "\r" in cell)
+    if any(cell.startswith(edges) and cell.endswith(edges) for cell in spanning):
         return len(widths) == 1 and len(lines) > 1  # Each quote was a cell by itself.
     return len(widths) == 1 and widths != {0} and len(lines) > 4
 

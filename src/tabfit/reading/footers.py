@@ -12,18 +12,22 @@ from tabfit.reading.text import fold
 _TOTAL = r"(?i)^\s*((grand|sub)[ -]?)?(totals?|sum|summe|gesamt|合计|合計)\s*:?\s*$|\stotal:?\s*$"
 _STATISTIC = re.compile(
     r"((overall|column|weighted) )?(averages?|avg|mean|median|count|(min|max)(imum)?|std|st ?dev|sd"
-    r"|standard deviation|durchschnitt|mittelwert|moyenne|promedio)\.?:?"
+    r"|standard deviation|durchschnitt|mittelwert|moyenne|promedio|[øσ∅∑])\.?:?( (of|over|\().*)?"
 )
-_NOTE = re.compile(r"[*©†]|(data )?(sources?|notes?|quellen?|fuente|footnotes?) ?:")
+_NOTE = re.compile(r"[*©†]|\(\d+ rows?\b|(data )?(sources?|notes?|quellen?|fuente|footnotes?) ?:")
 FOOT_ROWS = 50
 
 
-def is_note(row: Row) -> bool:
-    """Whether a row below the table is prose, such as `Source: own survey`."""
+def is_note(row: Row, is_apart: bool = False) -> bool:
+    """Whether a row that does not fit the table is prose, such as `Source: own survey`.
+
+    `is_apart` says that a blank line precedes it.
+    """
     cells = [fold(cell) for cell in row if cell.strip()]
-    if not cells or cell_kind(cells[0]) != "word":
+    if not cells or (cell_kind(cells[0]) != "word" and not _NOTE.match(cells[0])):
         return False
-    return bool(_NOTE.match(cells[0]) or (len(cells) == 1 and re.search("[ :]", cells[0])))
+    is_prose = _NOTE.match(cells[0]) or _is_summary(cells[0]) or len(cells[0].split()) > 2
+    return bool(is_prose or is_apart or len(cells) == 1)
 
 
 def footer_rows(cells: pa.Table, expected: Expected) -> int:
@@ -35,7 +39,10 @@ def footer_rows(cells: pa.Table, expected: Expected) -> int:
         place = (summaries or [place for place, cell in enumerate(row) if cell.strip()] or [0])[0]
         label = row[place]
         # With one column, or rows that are alike, a lone phrase is data.
-        is_prose = is_note(row) and (_NOTE.match(fold(label)) or _others_are_full(cells, place))
+        is_lone = sum(map(bool, map(str.strip, row))) == 1 and re.search("[ :]", label.strip())
+        is_prose = _NOTE.match(fold(label)) or (
+            is_lone and cell_kind(label) == "word" and _others_are_full(cells, place)
+        )
         is_repeated = pc.equal(cells[place], label).combine_chunks().true_count > 1
         if not (summaries or is_prose) or is_repeated or is_known(label, expected):
             break

@@ -26,7 +26,14 @@ from tabfit.reading.columnar import FeatherFile, ParquetFile, as_texts, simplifi
 from tabfit.reading.dates import looks_like_date
 from tabfit.reading.delimited import DelimitedFile, open_text, read_lines
 from tabfit.reading.layout import checked_names
-from tabfit.reading.limits import MAX_COLUMNS, MAX_SPARSE_CELLS, Unpacking, batch_rows, check_limit
+from tabfit.reading.limits import (
+    MAX_COLUMNS,
+    MAX_JSON_CHARACTERS,
+    MAX_SPARSE_CELLS,
+    Unpacking,
+    batch_rows,
+    check_limit,
+)
 from tabfit.reading.source import Cells, Source
 from tabfit.reading.text import name_key
 from tabfit.reading.workbook import Workbook
@@ -58,7 +65,7 @@ UNREAD_FORMATS: dict[str, tuple[bytes | str, ...]] = {
     "a file of Python objects": (".pkl", ".pickle", ".npy", ".npz"),
     "an HDF5 file": (b"\x89HDF",),
     "a file of a statistics program": (".dta", ".sav", ".sas7bdat", ".rds", ".rdata", ".mat"),
-    "an Avro, ORC or version 1 Feather file": (b"FEA1", ".avro", ".orc"),
+    "in a format that tabfit does not read": (b"FEA1", ".arrows", ".avro", ".orc"),
 }
 
 
@@ -86,7 +93,7 @@ def open_file(
             return Workbook(path, reading, expected)
         if suffix in (".jsonl", ".ndjson", ".json"):
             open_lines = open_text(open_bytes, reading.encoding, name)
-            return Records(name, partial(_json_lines, open_lines, name))
+            return Records(name, partial(_json_records, open_lines, name))
         source = DelimitedFile(name, open_bytes, reading, expected)
         source.least_rows = path.stat().st_size // (2 * source.longest_line)
         return source
@@ -239,16 +246,21 @@ def _column_of_key(records: Iterable[Mapping[Any, Any]], where: str = "The table
     return {key: key if name in apart else first[name] for key, name in names.items()}
 
 
-def _json_lines(open_lines: Callable[[], IO[str]], name: str) -> Iterator[Mapping[str, object]]:
-    for number, line in enumerate(read_lines(open_lines, name), start=1):
-        if line.strip():
-            try:
-                record = json.loads(line)
-            except (ValueError, RecursionError):
-                record = None
+def _json_records(open_lines: Callable[[], IO[str]], name: str) -> Iterator[Mapping[str, object]]:
+    """The objects of JSON Lines, or of one JSON array."""
+    with open_lines() as text:
+        is_array = (start := text.read(100)).lstrip().startswith("[")
+        whole = start + text.read(MAX_JSON_CHARACTERS) if is_array else ""
+    check_limit("characters in one JSON array", len(whole), MAX_JSON_CHARACTERS, name)
+    for number, line in enumerate([whole] if is_array else read_lines(open_lines, name), start=1):
+        try:
+            content = json.loads(line) if line.strip() else []
+        except (ValueError, RecursionError) as error:
+            number, content = getattr(error, "lineno", 1) if is_array else number, None
+        for record in content if isinstance(content, list) else [content]:
             if not isinstance(record, dict):
                 raise TabfitError(
-                    f"{name}, line {number} is not a JSON object. tabfit reads JSON Lines: one "
-                    "object on each line."
+                    f"{name}, line {number} is not a JSON object. tabfit reads one object on each "
+                    "line, or one array of objects."
                 )
             yield record

@@ -66,10 +66,10 @@ def find_layout(
     elif (
         header - 1 in kinds
         and _extent(head[header - 1]) > 1
-        and _has_groups(head[header - 1], cells)
+        and _needs_both(head[header - 1], cells)
     ):
         cells = _joined_names(_padded(head[header - 1], used), _padded(cells, used))
-    elif has_units and _repeated(cells):
+    elif has_units and _needs_both(["", *head[below[0]][1:]], cells):
         cells, has_units = _joined_names(cells, _padded(head[below[0]], len(cells))), False
         header = below.pop(0)
     advice = f" Rename one, or name all {used} columns with data.columns=[a,b,...]."
@@ -83,10 +83,10 @@ def _padded(row: Row, width: int) -> list[str]:
     return [*row, *[""] * width][:width]
 
 
-def _has_groups(upper: Row, names: Row) -> bool:
-    """Whether the row above the names is needed to complete them, or to tell them apart."""
+def _needs_both(other: Row, names: Row) -> bool:
+    """Whether the row next to the names is needed to complete them, or to tell them apart."""
     gaps = (
-        not name.strip() and bool(cell.strip()) for cell, name in zip(upper, names, strict=False)
+        not name.strip() and bool(cell.strip()) for cell, name in zip(other, names, strict=False)
     )
     return _repeated(names) or any(gaps)
 

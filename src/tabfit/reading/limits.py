@@ -10,6 +10,7 @@ MAX_COLUMNS = 10_000
 MAX_CELL_CHARACTERS = 1_000_000
 MAX_LINE_CHARACTERS = 16_000_000
 MAX_BLANK_LINES = 1_100_000  # A spreadsheet may export all of its 1,048,576 rows.
+MAX_JSON_CHARACTERS = 100_000_000
 MAX_SPARSE_CELLS = 100_000_000
 BATCH_CELLS, BATCH_BYTES = 2_000_000, 1 << 26
 # Real tables shrink 3 to 50 times; one byte repeated, 230 times or more.

@@ -1,5 +1,6 @@
 """What every kind of input offers: named columns of untyped cells, a batch at a time."""
 
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, islice, pairwise
 from typing import Any
@@ -8,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from tabfit.errors import TabfitError, counted
-from tabfit.reading.footers import blank_rows, footer_rows, is_note, total_rows
+from tabfit.reading.footers import FOOT_ROWS, blank_rows, footer_rows, is_note, total_rows
 from tabfit.reading.layout import Expected, Row, find_layout, is_remark
 from tabfit.reading.limits import batch_rows
 from tabfit.reading.text import fold
@@ -115,8 +116,9 @@ class Sheet(Source):
 
     def _fitted(self, rows: Iterable[tuple[int, Row]]) -> Iterator[Row]:
         """Each row at the header's width. Only notes below the table may have another."""
-        width, note = len(self.columns), None
+        width, note, previous = len(self.columns), None, math.inf
         for number, row in rows:
+            is_apart, previous = number > previous + 1, number
             if len(row) == width and not note:
                 yield row
             elif is_remark(row) or not "".join(row).strip():
@@ -125,7 +127,9 @@ class Sheet(Source):
                 if note and not is_note(row):
                     raise self._ragged(*note)
                 yield [*row, *[""] * (width - len(row))][:width]
-            elif is_note(row):
+            elif is_note(row, is_apart or bool(note)) and (
+                not note or number < note[0] + FOOT_ROWS
+            ):
                 note = note or (number, row)
                 self.notes.setdefault("notes", f"Skipped the notes from {self.place} {number} on.")
             else:

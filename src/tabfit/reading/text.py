@@ -20,6 +20,7 @@ MISSING_VALUES = MISSING_CATEGORIES | {
 TRUTH_VALUES = {"true": 1.0, "yes": 1.0, "1": 1.0, "false": 0.0, "no": 0.0, "0": 0.0}
 
 _PLAIN = str.maketrans("‘’“”–—−‐", "''\"\"----", "\0\u200b\ufeff")
+_INVISIBLE = str.maketrans("", "", "\0\ufeff")
 _ZEROS_AFTER_POINT = re.compile(r"(-?\d+)[.,]00?|(-?\d+\.\d{3})0")
 
 
@@ -33,7 +34,7 @@ class CellError(TabfitError):
 
 def tidy(text: str) -> str:
     """A name as it is shown: without stray spaces, and with accents in one form."""
-    return " ".join(unicodedata.normalize("NFC", text).replace("\ufeff", "").split())
+    return " ".join(unicodedata.normalize("NFC", text).translate(_INVISIBLE).split())
 
 
 def fold(text: str, keep_case: bool = False) -> str:

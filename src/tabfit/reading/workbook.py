@@ -18,7 +18,7 @@ from tabfit.errors import TabfitError, suggestion
 from tabfit.reading.layout import HEAD_ROWS, Expected, Row
 from tabfit.reading.limits import check_unpacked
 from tabfit.reading.source import Sheet
-from tabfit.reading.text import as_text, find_name
+from tabfit.reading.text import as_text, find_name, find_names
 from tabfit.settings.schema import ReadingSettings
 
 # A sheet of over a million cells must have one in this many filled.
@@ -48,9 +48,11 @@ class Workbook(Sheet):
                 sheets = [load(name) for name in ([chosen] if chosen else names)]
         except CalamineError as error:
             raise TabfitError(f"{path} is damaged, or not a workbook: {error}") from None
-        sheet, *others = [sheet for sheet in sheets if sheet.height] or sheets
+        sheets = [sheet for sheet in sheets if sheet.height] or sheets
+        wanted = list(filter(None, [getattr(reading, "target", None), *expected]))
+        sheet, *others = [sheet for sheet in sheets if _names_all(sheet, wanted)] or sheets
         if chosen is None and (reading.sheet or others):
-            advice = suggestion(reading.sheet or "", (one.name for one in (sheet, *others)))
+            advice = suggestion(reading.sheet or "", names)
             raise TabfitError(f"Choose a sheet of {path} with data.sheet. {advice}")
 
         self._margin = sheet.start[1] if sheet.start else 0
@@ -75,6 +77,12 @@ class Workbook(Sheet):
     def rows(self) -> Iterator[tuple[int, Row]]:
         for number, row in enumerate(self._cells, start=1):
             yield number, [as_text(cell) for cell in row[self._margin :]]
+
+
+def _names_all(sheet: Any, wanted: list[str]) -> bool:
+    """Whether one of the sheet's first rows has these names: a sheet of notes has none."""
+    rows = ([as_text(cell) for cell in row] for row in sheet.to_python(nrows=HEAD_ROWS))
+    return any(len(find_names(wanted, row)) == len(wanted) for row in rows)
 
 
 def _survey(path: Path) -> dict[str, list[Place]]:

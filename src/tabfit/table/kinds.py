@@ -167,7 +167,8 @@ def _as_numbers(finding: Finding, values: np.ndarray, given: Kind | None) -> Fin
     column.is_fraction = bool((np.abs(values) <= 1).all())
     column.size = rough_size(values)
     words = name_words(column.name) if column.form == "plain" else []
-    if not given and DATE_WORDS.intersection(words) and _are_dates(values):
+    is_named_as_date = DATE_WORDS.intersection(words) or part_named(column.name) == "day"
+    if not given and is_named_as_date and _are_dates(values):
         column.kind, column.reason = "date", "numbers that spell dates"
     elif not given and CODE_WORDS.intersection(words[-1:]) and not (values % 1).any():
         column.kind, column.reason = "category", "whole numbers, named as a code"

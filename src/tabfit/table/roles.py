@@ -38,6 +38,8 @@ def decide_roles(source: Source, data: DataSettings, helpers: Collection[str] = 
     def named(name: str | None, setting: str) -> str | None:
         return name and require_name(name, source.columns, setting)
 
+    if not source.columns:
+        raise TabfitError(f"{source.name} is empty.")
     target, weight = named(data.target, "data.target"), named(data.weight, "data.weight")
     dropped = {named(name, "data.drop") for name in data.drop}
     cased = {named(name, "data.keep_case") for name in data.keep_case}
