@@ -118,7 +118,7 @@ def test_fractions_of_a_second_are_kept():
         {"day": times.normalize(), "time": times.strftime("%H:%M:%S.%f")},
     ):
         table = typed(frame)
-        name = table.schema.moments[0].name
+        name = table.schema.datetimes[0].name
         assert table.columns(name).values[name].tolist() == expected
     assert columns(typed({"t": times}))["t"][1] == "2031-07-13 08:00:00.1"
 

@@ -70,9 +70,11 @@ def coefficient_curves(outcome: Outcome) -> Figure | None:
     return figure
 
 
-def columns_over_time(rows: Rows, moment: str, names: list[str], test_from: float | None) -> Figure:
+def columns_over_time(
+    rows: Rows, datetime: str, names: list[str], test_from: float | None
+) -> Figure:
     figure, all_axes = panels(len(names), across=2, height=2.2)
-    times = as_datetimes(rows.values[moment])
+    times = as_datetimes(rows.values[datetime])
     for axes, name in zip(all_axes, names, strict=True):
         _dots(axes, times, rows.values[name], markersize=2.2)
         if test_from is not None:
@@ -123,9 +125,9 @@ def residuals(found: Diagnostics) -> Figure:
     return figure
 
 
-def forecast(found: Diagnostics, moment: str) -> Figure:
+def forecast(found: Diagnostics, datetime: str) -> Figure:
     """The newest test rows, averaged where they share a time."""
-    seconds, position = np.unique(found.rows.values[moment], return_inverse=True)
+    seconds, position = np.unique(found.rows.values[datetime], return_inverse=True)
     actual, predictions, *bounds = (
         (np.bincount(position, values) / np.bincount(position))[-FORECAST_POINTS:]
         for values in (found.y, *found.outputs)

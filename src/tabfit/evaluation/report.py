@@ -38,13 +38,13 @@ class Report:
 
     def _figures(self) -> Iterator[tuple[str, Figure | None]]:
         found, features, split = self._found, self._predictor.features, self._prepared.split
-        moments = [moment.name for moment in self._predictor.schema.moments]
-        if moments:
-            moment = split.column if split.column in moments else moments[0]
-            yield "columns_over_time", self._over_time(moment)
+        datetimes = [spec.name for spec in self._predictor.schema.datetimes]
+        if datetimes:
+            datetime = split.column if split.column in datetimes else datetimes[0]
+            yield "columns_over_time", self._over_time(datetime)
         yield "loss", plots.loss_curves(self._outcome)
         yield "coefficients", plots.coefficient_curves(self._outcome)
-        if split.column and split.column in moments and split.test_rows:
+        if split.column and split.column in datetimes and split.test_rows:
             yield "forecast", plots.forecast(found, split.column)
         if list(self._importance) == features.number_columns[:1]:
             yield "fit", plots.fitted_line(found, features.number_columns[0])
@@ -55,14 +55,14 @@ class Report:
             curves = list(filter(None, map(found.dependence, list(self._importance)[:6])))
             yield "dependence", plots.dependence(curves[:4]) if curves else None
 
-    def _over_time(self, moment: str) -> Figure:
+    def _over_time(self, datetime: str) -> Figure:
         schema, table = self._predictor.schema, self._prepared.table
         numbers = set(self._predictor.features.number_columns) - set(schema.date_columns)
         names = [schema.target, *(name for name in self._importance if name in numbers)]
         rows = table.take(subsample(np.flatnonzero(self._data.fold != UNUSED), plots.MOST_POINTS))
-        is_split_by_it = self._prepared.split.column == moment and self._found.part == "test"
-        test_from = self._found.rows.values[moment].min() if is_split_by_it else None
-        return plots.columns_over_time(rows, moment, names[:MOST_OVER_TIME], test_from)
+        is_split_by_it = self._prepared.split.column == datetime and self._found.part == "test"
+        test_from = self._found.rows.values[datetime].min() if is_split_by_it else None
+        return plots.columns_over_time(rows, datetime, names[:MOST_OVER_TIME], test_from)
 
     def html(self) -> str:
         environment = jinja2.Environment(

@@ -18,6 +18,7 @@ def _from_format_1(recipe: Json, tensors: Json) -> tuple[Json, Json]:
     for key, tensor in tensors.items():
         network, _, name = key.partition(".")
         renamed[f"blend.{network}.{FORMAT_1_TENSORS.get(name, name)}"] = tensor
+    recipe["table_schema"]["datetimes"] = recipe["table_schema"].pop("moments")
     kept = ("table_schema", "profiles", "level", "run_id", "run_name")
     spec = {key: recipe[key] for key in kept}
     return spec | {

@@ -113,7 +113,7 @@ class Predictor:
         """The columns that an input must have."""
         names = set(self.features.required_columns)
         names.update(
-            n for spec in self.schema.moments if spec.name in names for n in spec.parts.values()
+            n for spec in self.schema.datetimes if spec.name in names for n in spec.parts.values()
         )
         return [column for column in self.schema.columns if column.name in names]
 
@@ -138,7 +138,7 @@ class Predictor:
             name: float(f"{np.mean(profile.edges):.2g}")
             for name, profile in self.spec.profiles.items()
         }
-        for spec in self.schema.moments:
+        for spec in self.schema.datetimes:
             values |= {name: EXAMPLE_DATE[part] for part, name in spec.parts.items()}
         for vocabulary in self.features.vocabularies:
             if vocabulary.shares[0] > max(COMMON_LEVEL, min(vocabulary.shares)):

@@ -64,7 +64,7 @@ class ColumnParser:
             )
         self._columns = [c for c in (*required, *optional) if c.name in self.source_names]
         self._datetimes = [
-            spec for spec in schema.moments if self.source_names.keys() >= {*spec.parts.values()}
+            spec for spec in schema.datetimes if self.source_names.keys() >= {*spec.parts.values()}
         ]
         self._is_version_1 = schema.version == 1
         self._missing = {fold(text) for text in (*schema.missing, *reading.missing)}

@@ -56,7 +56,7 @@ class Schema(Record):
     """A table's columns, and the conventions of the file that it came from."""
 
     columns: list[Column]
-    moments: list[DatetimeSpec]
+    datetimes: list[DatetimeSpec]
     missing: list[str]
     headerless_names: list[str]
     separator: str | None
@@ -80,8 +80,8 @@ class Schema(Record):
 
     @property
     def date_columns(self) -> list[str]:
-        """Those that make up the moments."""
-        return [name for moment in self.moments for name in moment.parts.values()]
+        """The columns that make up the datetimes."""
+        return [name for spec in self.datetimes for name in spec.parts.values()]
 
     @property
     def target(self) -> str:

@@ -12,8 +12,7 @@ from tabfit.errors import TabfitError, counted
 from tabfit.records import Kind
 from tabfit.settings.schema import SplitSettings
 from tabfit.table.outliers import find_outliers, outlier_warning
-from tabfit.table.table import Table
-from tabfit.table.usable import usable_rows
+from tabfit.table.table import Table, usable_rows
 
 TEST, UNUSED = -1, -2
 MIN_UNITS = 5

@@ -17,7 +17,7 @@ class AutoSplitter(Splitter):
     def for_table(cls, table: Table, settings: SplitSettings, usable: np.ndarray) -> Splitter:  # type: ignore[override]
         if settings.column:
             return TimeSplitter(column=find_datetime(table, settings.column, or_number=False))
-        names = [spec.name for spec in table.schema.moments]
+        names = [spec.name for spec in table.schema.datetimes]
         names = [name for name in names if _orders_rows(table.columns(name).values[name][usable])]
         if axes := time_axes(table, names):
             return TimeSplitter.by_only(axes)

@@ -27,9 +27,9 @@ class TimeSplitter(Splitter):
     def for_table(cls, table: Table, settings: SplitSettings, usable: np.ndarray) -> Self:
         if settings.column:
             return cls(column=find_datetime(table, settings.column, or_number=True))
-        if not table.schema.moments:
+        if not table.schema.datetimes:
             raise TabfitError("split.by=time needs split.column.")
-        return cls.by_only([spec.name for spec in table.schema.moments])
+        return cls.by_only([spec.name for spec in table.schema.datetimes])
 
     @classmethod
     def by_only(cls, datetimes: list[str]) -> Self:
@@ -57,7 +57,7 @@ class TimeSplitter(Splitter):
         if not is_test.any():
             return f"{text}."
         first = table.columns(self.column).values[self.column][is_test].min()
-        is_date = any(spec.name == self.column for spec in table.schema.moments)
+        is_date = any(spec.name == self.column for spec in table.schema.datetimes)
         return f"{text}, from {date_text(first) if is_date else f'{first:g}'}."
 
     def cross_validation(self) -> list[Fold]:
@@ -76,7 +76,7 @@ def find_datetime(table: Table, wanted: str, or_number: bool) -> str:
     """The datetime that `split.column` names, or that it names a part of."""
     schema = table.schema
     specs = {
-        name: spec.name for spec in schema.moments for name in (spec.name, *spec.parts.values())
+        name: spec.name for spec in schema.datetimes for name in (spec.name, *spec.parts.values())
     }
     if name := find_name(wanted, list(specs)):
         return specs[name]

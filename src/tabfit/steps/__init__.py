@@ -48,7 +48,7 @@ class TrainingSample(NamedTuple):
         features = {column.name for column in self.schema.with_role("feature")}
         return {
             spec.name: list(spec.parts.values())
-            for spec in self.schema.moments
+            for spec in self.schema.datetimes
             if features.issuperset(spec.parts.values())
             and (self.settings.features.calendar or "date" in spec.parts)
         }

@@ -77,7 +77,7 @@ def decide_roles(source: Source, data: DataSettings, helpers: Collection[str] = 
     free = {name: one for name, one in findings.items() if one.column.role in ("feature", "helper")}
     return Schema(
         columns=columns,
-        moments=_find_datetimes(free, chosen, taken=source.columns),
+        datetimes=_find_datetimes(free, chosen, taken=source.columns),
         missing=data.missing,
         headerless_names=data.columns,
         separator=source.separator,

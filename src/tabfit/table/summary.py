@@ -16,6 +16,8 @@ Cell = float | str | None
 
 
 class ColumnSummary(Record):
+    """One column, as `inspect --json` gives it."""
+
     name: str
     role: str
     reason: str
@@ -31,7 +33,7 @@ class Summary(Record):
 
 
 def summarise(table: Table) -> Summary:
-    """Missing cells are counted over all rows; statistics, over an even sample of a large table."""
+    """The table's summary. Missing cells are counted in all rows; statistics are of a sample."""
     sample = table.take(subsample(np.arange(table.count), SAMPLE_ROWS))
     missing = dict.fromkeys([*sample.values, *sample.levels], 0)
     for rows in table.batches():
