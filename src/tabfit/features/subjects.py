@@ -25,7 +25,7 @@ FEWEST_SUBJECTS = 12
 # Pairs of columns are searched among so many columns, on so many rows.
 SEARCHED_COLUMNS, SEARCHED_ROWS = 16, 6000
 # Rows must agree in a pair of columns this many times as often as they nearly agree.
-LEAST_LIFT = 2.0
+LEAST_LIFT = 1.4
 # Subjects matter from this share of what a linear model leaves unexplained.
 LEAST_CORRELATION = 0.1
 SUBJECT_WORDS = {
@@ -54,7 +54,7 @@ class Subjects(FrozenRecord):
             return None
         residuals = Pilot.fit(rows, sample.schema).residuals(rows)
         residuals = residuals.clip(*np.quantile(residuals, [0.01, 0.99]))
-        scores = [_intraclass_correlation(_keys(rows, c), residuals) for c in candidates]
+        scores = [_intraclass_correlation(rows, c, residuals) for c in candidates]
         if max(scores) < LEAST_CORRELATION:
             return None
         # An id comes first, and is preferred to the columns that it makes constant.
@@ -139,11 +139,12 @@ def _constant_together(rows: Rows, names: list[str]) -> Iterator[list[str]]:
         if lifts[pair] < LEAST_LIFT:
             return
         columns, key = list(pair), codes[pair[0]] * sizes[pair[1]] + codes[pair[1]]
+        purity = 1 - 1 / lifts[pair]  # The share of the agreeing rows that are one subject's.
         for name in sorted(codes.keys() - set(pair), key=lambda name: (-sizes[name], name)):
             joined = pd.factorize(key)[0] * sizes[name] + codes[name]
-            by_chance = _pairs(codes[name]) / _pairs(np.zeros(len(key)))
-            if _pairs(joined) / _pairs(key) - by_chance > 0.6 * (1 - by_chance):
-                columns, key = [*columns, name], joined
+            by_chance, kept = _pairs(codes[name]) / _pairs(key * 0), _pairs(joined) / _pairs(key)
+            if kept - by_chance > 0.85 * purity * (1 - by_chance):
+                columns, key, purity = [*columns, name], joined, min(1, purity / kept)
         if _repeats(_keys(rows, columns)):
             yield columns
             return
@@ -164,12 +165,24 @@ def _lift(first: np.ndarray, second: np.ndarray) -> float:
         return float(counts @ (counts[at] * (cells[at] == cells + step)))
 
     # The constant keeps a handful of chance pairs from counting.
-    return float(counts @ (counts - 1)) / (2 * max(neighbours(1), neighbours(stride)) + 50)
+    return float(counts @ (counts - 1)) / (max(neighbours(1), neighbours(stride)) + 50)
 
 
-def _intraclass_correlation(keys: np.ndarray, values: np.ndarray) -> float:
-    """The share of the variance that lies between subjects, by one-way analysis of variance."""
-    codes, distinct = pd.factorize(keys)
-    means = np.bincount(codes, values) / np.bincount(codes)
-    within = np.sum((values - means[codes]) ** 2) / (len(values) - len(distinct))
-    return float(1 - within / (values.var(ddof=1) or np.inf)) if values.var() else 0
+def _intraclass_correlation(rows: Rows, columns: list[str], values: np.ndarray) -> float:
+    """How much two rows of one subject correlate, beyond those of two subjects that are alike.
+
+    Without the latter, a curved effect of the columns themselves would pass for subjects' levels.
+    """
+    codes = pd.factorize(_keys(rows, columns))[0]
+    repeated = np.flatnonzero(np.bincount(codes)[codes] > 1)
+    _, first, codes = np.unique(codes[repeated], return_index=True, return_inverse=True)
+    values = values[repeated] - values[repeated].mean()
+    if not values.any():
+        return 0
+    counts, sums = np.bincount(codes), np.bincount(codes, values)
+    within = (sums**2 - np.bincount(codes, values**2)) / (counts - 1)
+    means, between = sums / counts, [0.0]
+    for name in rows.values.keys() & columns if len(columns) > 1 else ():
+        order = np.argsort(rows.values[name][repeated[first]], kind="stable")
+        between.append(np.average(means[order] * np.roll(means[order], 1), weights=counts[order]))
+    return float((within.sum() / len(values) - max(between)) / values.var())

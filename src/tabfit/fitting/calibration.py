@@ -29,6 +29,7 @@ from tabfit.training.schedule import suited_steps
 from tabfit.training.trainer import AUXILIARY
 
 FEWEST_ROWS, MOST_ROWS = 200, 6000
+COMPARED_ROWS = 500
 FOLDS, STEPS = 3, 60
 TRUSTS = (0, 0.25, 0.5, 0.75, 1)
 # Forward errors understate those further ahead, where the world has moved on.
@@ -59,13 +60,14 @@ def with_intervals(found: Validated, settings: Settings) -> Validated:
     dataset, sample = found.dataset, found.only(subsample(np.arange(len(found.rows)), MOST_ROWS))
     rows, raw, weight = sample.rows, sample.out_of_fold, dataset.weight[sample.rows]
     errors = found.blend.spec.objective.link(dataset.y[rows]) - raw
-    margin = FORECAST_MARGIN if dataset.split.is_forecast else 1
+    is_forecast = dataset.split.is_forecast
+    margin = FORECAST_MARGIN if is_forecast else _ensemble_gain(sample, errors)
     intervals, networks = Intervals(gap_errors=_gap_errors(sample, errors)), {}
     if len(rows) < FEWEST_ROWS or not errors.any():
         below = above = conformal_quantiles(np.abs(errors), weight, LEVELS) * margin
     else:
         center, spread = float(raw.mean()), float(raw.std()) or 1
-        intervals = intervals.replace(center=center, spread=spread, ignores_trend=margin > 1)
+        intervals = intervals.replace(center=center, spread=spread, ignores_trend=is_forecast)
         x = intervals.network_inputs(dataset.features, dataset.take(rows), raw)
         fitted = _fit_error_sizes(
             dataset, rows, x, np.abs(errors) / np.abs(errors).mean(), settings
@@ -83,6 +85,25 @@ def with_intervals(found: Validated, settings: Settings) -> Validated:
         networks[ERROR_NETWORK] = fitted.network
     intervals = intervals.replace(below=(-below).tolist(), above=above.tolist())
     return found._replace(blend=found.blend.replace(networks, intervals=intervals))
+
+
+def _ensemble_gain(found: Validated, errors: np.ndarray) -> float:
+    """The error of a bagged ensemble, as a share of the out-of-fold error of its members.
+
+    Averaging removes the members' variance (Krogh and Vedelsby, 1995). That is measured without
+    targets, among the members that trained on a row, where it is lowest.
+    """
+    (name, part), folds = next(iter(found.blend.spec.parts.items())), found.dataset.split.folds
+    members = part.architecture.members
+    if members < folds or folds < 3 or not errors.any():
+        return 1
+    kept = subsample(np.arange(len(errors)), COMPARED_ROWS)
+    rows = found.rows[kept]
+    outputs = found.blend.networks[name].predict_members(found.dataset.take(rows))
+    trained = np.arange(members)[:, None] % folds != found.dataset.fold[rows]
+    deviation = part.weight * outputs.std(axis=0, ddof=1, where=trained).mean()
+    share = (deviation / np.abs(errors[kept]).mean()) ** 2 * 2 / np.pi
+    return float(max(1 - share * (folds - 1) / members, 0.5) ** 0.5)
 
 
 def conformal_quantiles(scores: np.ndarray, weight: np.ndarray, levels: Any) -> np.ndarray:

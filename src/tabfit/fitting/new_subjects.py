@@ -28,7 +28,9 @@ def as_new_subjects(dataset: Dataset, settings: Settings) -> Dataset:
 
 
 def needs_own_model(main: Validated, new: Validated, metric: Metric) -> bool:
-    return new.score(metric) > LEAST_RATIO * of_known_subjects(main).score(metric)
+    known = of_known_subjects(main)
+    as_if_new = new.only(np.isin(new.rows, known.rows))
+    return as_if_new.score(metric) > LEAST_RATIO * known.score(metric)
 
 
 def of_known_subjects(main: Validated) -> Validated:

@@ -141,20 +141,23 @@ class BatchedEnsemble(nn.Module):
         """→ [members, rows]. `masks` is for dropout."""
         raise NotImplementedError
 
-    @torch.inference_mode()
     def predict(self, x: np.ndarray) -> np.ndarray:
         """The mean raw output of a trained ensemble: [rows, columns] → [rows]."""
+        return self.predict_members(x).mean(axis=0)
+
+    @torch.inference_mode()
+    def predict_members(self, x: np.ndarray) -> np.ndarray:
+        """[rows, columns] → [members, rows]."""
         size = max(FEWEST_PIECE_ROWS, PIECE_FLOATS // (self.members * self.row_cost))
-        means = np.empty(len(x), dtype=np.float32)
+        outputs = np.empty((self.members, len(x)), dtype=np.float32)
         for start in range(0, len(x), size):
             piece = torch.from_numpy(x[start : start + size].copy())
             inputs, *rest = (part.expand(self.members, -1, -1) for part in self.encode(piece))
             if self.encoder.has_target_encoding:
                 encodings = self.encoder.target_encoding[:, self.encoder.slots(piece).T]
                 inputs = torch.cat([inputs.mT, encodings], dim=1).mT
-            outputs = self.forward(self._final_weights, (inputs, *rest))
-            means[start : start + size] = outputs.mean(0).numpy()
-        return means
+            outputs[:, start : start + size] = self(self._final_weights, (inputs, *rest)).numpy()
+        return outputs
 
     @cached_property
     def _final_weights(self) -> Weights:
