@@ -30,7 +30,7 @@ data:
   sheet: null            # for a workbook with several
 
 split:
-  by: auto               # time if there is a date, else random; or random, time, group, none
+  by: auto               # time if a date is the time axis, else random; or random, time, group, none
   column: null           # the date or the group
   test_size: 0.2
   folds: 5

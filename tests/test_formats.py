@@ -19,6 +19,7 @@ from helpers import columns, read, typed
 from pyarrow import feather
 
 from tabfit import TabfitError
+from tabfit.predictor.writers import write_csv
 from tabfit.reading.formats import Frame, as_frame, open_file
 from tabfit.reading.parser import ColumnParser
 from tabfit.settings.schema import ReadingSettings
@@ -82,6 +83,11 @@ def test_a_duration_is_hours_however_it_is_saved(training):
     for X in (LENGTHS, book, *texts):
         assert later(training, X) == [9.25, 30.75]
     assert columns(read(None, name=book))["x"] == [9.25, 30.75]
+
+
+def test_a_duration_that_is_written_beside_a_prediction_reads_back():
+    write_csv([pa.table({"x": LENGTHS, "y": [1, 2]})], Path("table.csv"))
+    assert columns(read(None))["x"] == [9.25, 30.75]
 
 
 def test_the_century_is_settled_at_fit():

@@ -6,7 +6,7 @@ import pytest
 import scipy.sparse
 from helpers import columns, daily, houses, typed
 
-from tabfit import TabfitError
+from tabfit import Regressor, TabfitError
 from tabfit.reading.formats import as_frame
 
 
@@ -68,3 +68,12 @@ def test_only_an_index_with_dates_is_data():
     assert list(as_frame(frame.set_index(["shop", "date"]))) == ["temp", "shop", "date"]
     assert list(as_frame(frame.set_index("date", drop=False))) == ["date", "temp", "shop"]
     assert list(as_frame(frame.set_index("shop"))) == ["date", "temp"]
+
+
+def test_a_model_matches_any_frame_by_name():
+    frame = houses().set_index(daily(240)["date"])
+    model = Regressor("linear").fit(frame.drop(columns="price"), frame["price"])
+    assert "by time (date)" in model.split_
+    reordered = frame.reset_index().iloc[:, ::-1]
+    for X in (as_polars(reordered), pa.Table.from_pandas(reordered)):
+        assert model.predict(X) == pytest.approx(model.predict(frame))

@@ -56,7 +56,7 @@ class Regressor(RegressorMixin, BaseEstimator):
         self.random_state = random_state
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        frame = as_frame(_checked(X))
+        frame = as_frame(X.to_frame() if isinstance(X, pd.Series) else _checked(X))
         self.n_features_in_ = frame.shape[1]
         self.__dict__.pop("feature_names_in_", None)
         if all(isinstance(name, str) for name in frame.columns):

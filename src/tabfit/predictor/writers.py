@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 import pyarrow.csv
 import pyarrow.parquet
 
+from tabfit.reading.columnar import as_texts
 from tabfit.reading.text import holds
 
 _FORMULA_START = r"^\s*[=+\-@]|^[\t\r]"
@@ -25,6 +26,8 @@ def write_csv(tables: Iterable[pa.Table], path: Path) -> None:
 
 
 def _write_rows(columns: list[pa.Array], file: pa.NativeFile) -> None:
+    # Arrow would write a duration as a count of its unit.
+    columns = [as_texts(c.to_pylist()) if pa.types.is_duration(c.type) else c for c in columns]
     columns = [_as_text(cells) if cells.type == pa.string() else cells for cells in columns]
     texts = (cells for cells in columns if cells.type == pa.string())
     # Arrow quotes all text or none.
