@@ -12,6 +12,8 @@ from helpers import ROOT, csv_frame, houses, runs, shell
 import tabfit
 from tabfit.settings.compose import Composer
 from tabfit.settings.params import write_params
+from tabfit.tracking.registry import load_outcome
+from tabfit.tracking.store import Store
 
 STAGES = ["prepare", "featurize", "train", "evaluate"]
 
@@ -72,8 +74,6 @@ def test_an_edit_reruns_what_it_affects(checkout):
     assert repro() == STAGES[2:]
     edit("src/tabfit/features/scaling.py", "Centring", "Centering")
     assert repro() == STAGES[1:]
-
-    from tabfit.tracking.store import Store
 
     Store().client.delete_run(runs()[0].info.run_id)
     edit("src/tabfit/evaluation/report.css", "960px", "980px")
@@ -217,7 +217,8 @@ def test_a_project_of_0_1_0_keeps_working(cli):
     assert ": 4 runs." in cli("compare").out
     assert runs()[0].data.params["intervals.level"] == "0.8"  # An edit in its copy of conf/.
     write_params(Path("params.yaml"), Path("params.yaml"), {"metric": "mae"})
-    assert repro() == STAGES[2:]
+    cli("stage", "config")
+    assert re.findall(r"digests\.\w+", shell("dvc", "status")) == ["digests.train"]
 
     cli("adopt", "bc17c644")
     adopted = Composer(Path.cwd()).compose()
@@ -225,3 +226,42 @@ def test_a_project_of_0_1_0_keeps_working(cli):
     assert (adopted.model.kind, adopted.model.weight_decay) == ("linear", 0.1)
     cli("train", "model.weight_decay=10")
     cli("promote", "latest", fails="loses to the champion, narrow")
+
+
+NETWORK = """
+from sizes import DEPTH
+from torch import nn
+
+class Net(nn.Sequential):
+    def __init__(self, n_features, width, activation):
+        super().__init__(nn.Linear(n_features, width), *[activation] * DEPTH, nn.Linear(width, 1))
+"""
+
+
+def test_a_users_network_from_an_experiment_to_the_pipeline(cli, monkeypatch):
+    houses().to_csv("h.csv", index=False)
+    cli("init", "p", "--data", "h.csv", "--target", "price", "model.epochs=2", "split.folds=2")
+    monkeypatch.chdir("p")
+    # git does not track these, so DVC's temporary copy lacks them.
+    Path("net.py").write_text(NETWORK)
+    Path("sizes.py").write_text("DEPTH = 1")
+    Path("conf/model/mine.yaml").write_text(
+        "defaults: [custom]\nnetwork: {_target_: net.Net, width: 4}"
+    )
+    further = ["+model.network.activation._target_=torch.nn.Tanh", "+model.network.width=8"]
+    further += ["+trainer.callbacks=[{_target_:pytorch_lightning.callbacks.LearningRateMonitor}]"]
+    shell("dvc", "exp", "run", "--temp", *(f"-S{text}" for text in ["model.name=mine", *further]))
+    (run,) = runs()
+    assert run.data.params["model.network.activation._target_"] == "torch.nn.Tanh"
+
+    cli("adopt")
+    cli("stage", "config")
+    resolved = Path("results/settings.json").read_text()
+    assert Composer(Path.cwd()).compose() == load_outcome(Store(), run).settings
+    Path("sizes.py").write_text("DEPTH = 2")
+    cli("stage", "config")
+    before, after = (
+        json.loads(text)["digests"]
+        for text in (resolved, Path("results/settings.json").read_text())
+    )
+    assert [stage for stage in before if before[stage] != after[stage]] == ["train"]

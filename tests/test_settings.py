@@ -169,6 +169,24 @@ def test_callbacks_in_each_usual_form(params, overrides):
     assert_the_printed_command_repeats(settings)
 
 
+def test_a_networks_arguments_come_from_every_layer():
+    write(
+        "conf/model/mine.yaml",
+        "defaults: [custom]\nnetwork: {_target_: net.Net, width: 8, gone: 1, kept: 2}",
+    )
+    settings = compose(
+        "model: {name: mine, network: {width: 16, kept: null, bias: null, by_id: {1: a.b}}}",
+        *("model.network.block._target_=net.Block", "+model.network.block.size=${..width}"),
+        *("model.network.block={options:{},mode:'1'}", "~model.network.gone"),
+    )
+    block = {"_target_": "net.Block", "size": 16, "options": {}, "mode": "1"}
+    arguments = {"width": 16, "kept": 2, "bias": None, "by_id": {1: "a.b"}, "block": block}
+    assert settings.model.network == {"_target_": "net.Net", **arguments}
+    assert_the_printed_command_repeats(settings)
+    with pytest.raises(TabfitError, match="for model 'mlp'"):
+        compose("", "model.network.width=3")
+
+
 @pytest.mark.parametrize(
     "text", ["seed: 3", "defaults: [{model: mlp}, _self_]\nseed: 3", "defaults: [_self_]\nseed: 3"]
 )

@@ -119,6 +119,7 @@ def test_a_mistyped_sweep_starts_nothing(project, cli):
     cli("train", "-m", "model.lrr=1,2", fails="Did you mean 'model.lr'")
     cli("train", "-m", "model.lr=interval(0.1,1)", fails="hydra/sweeper=optuna")
     cli("train", "-m", "model=linear,mpl", fails="Did you mean 'mlp'")
+    cli("train", "-m", "model.activation=relu,rulu", fails="cannot be 'rulu'")
     cli("train", "-m", "seed=0,1", "metric=rsme", fails="Did you mean 'rmse'")
     cli("train", "-m", "seed=0,1", "hydra/launcher=desk", fails="dask")
     search = ["train", "-m", "hydra/sweeper=optuna", "model.loss=quantile"]
@@ -179,6 +180,9 @@ def test_a_dask_workers_death_loses_no_trial(project, tmp_path_factory):
         client = stack.enter_context(Client(address, timeout=60))
         client.wait_for_workers(2)
         arguments = ["hydra/launcher=dask", f"hydra.launcher.address={address}", "seed=range(4)"]
+        # The workers have no copy of this file.
+        Path("scores.py").write_text("def worst(y, found): return abs(y - found).max()")
+        arguments.append("metric=scores.worst")
         process = stack.enter_context(
             background("tabfit", "train", "-m", *arguments, log="sweep.log")
         )
@@ -192,6 +196,7 @@ def test_a_dask_workers_death_loses_no_trial(project, tmp_path_factory):
     assert sorted((run.data.params["seed"], run.info.status) for run in runs(CHILD)) == [
         (seed, "FINISHED") for seed in "0123"
     ]
+    assert all("val_worst" in run.data.metrics for run in runs(CHILD))
     assert not (away / "mlflow.db").exists()
 
 

@@ -29,6 +29,7 @@ from helpers import (
 )
 
 import tabfit
+from tabfit.cli.main import main
 from tabfit.terminal import printable
 from tabfit.tracking import mlflow_environment
 from tabfit.tracking.runs import RunLog
@@ -41,6 +42,18 @@ LONG = [
     "model.checks=50",
     "trainer.checkpoint_seconds=0.2",
 ]
+INTERRUPTION = """
+import os, signal
+from pytorch_lightning import Callback
+
+class Interruption(Callback):
+    batches = 0
+
+    def on_train_batch_end(self, *_):
+        self.batches += 1
+        if self.batches == 5 and "INTERRUPTION" in os.environ:
+            signal.raise_signal(getattr(signal, os.environ["INTERRUPTION"]))
+"""
 
 
 def model_folder(run):
@@ -186,24 +199,33 @@ def test_a_failed_training_is_marked(project, cli):
     cli("predict", "houses.csv", "--model", "latest", fails="no run")
 
 
-def test_interrupted_training_resumes_in_its_run_to_the_same_result(project, cli):
-    def checkpoint_time():
-        return max(
-            (file.stat().st_mtime_ns for file in Path(".tabfit/checkpoints").glob("*.ckpt")),
-            default=0,
-        )
+@pytest.fixture
+def interruptible(project):
+    """A command whose training sends itself the signal in INTERRUPTION, at its fifth batch."""
+    Path("interruption.py").write_text(INTERRUPTION)
+    model = ["model=plain_mlp", "model.epochs=40", "model.batch_size=16", "model.checks=20"]
+    callback = "trainer.callbacks=[{_target_:interruption.Interruption}]"
+    return ["train", *model, "trainer.checkpoint_seconds=0", callback]
 
-    for interruption in (signal.SIGINT, signal.SIGTERM, signal.SIGKILL):
-        before = checkpoint_time()
-        with background("tabfit", "train", *LONG) as process:
-            wait_until(lambda before=before: checkpoint_time() > before)
-            process.send_signal(interruption)
-            assert process.wait(30) in (128 + interruption, -signal.SIGKILL)
+
+def test_interrupted_training_resumes_in_its_run_to_the_same_result(
+    interruptible, cli, monkeypatch
+):
+    # So that the run has points from beyond its checkpoint, which must not be logged twice.
+    monkeypatch.setattr("tabfit.tracking.runs.FLUSH_SECONDS", 0)
+    for name, status in (("SIGINT", 130), ("SIGTERM", 143), ("SIGKILL", -9)):
+        monkeypatch.setenv("INTERRUPTION", name)
+        if name == "SIGINT":
+            assert main(interruptible) == status
+        else:
+            with background("tabfit", *interruptible) as process:
+                assert process.wait(120) == status
         assert [run.info.status for run in runs()] == ["KILLED"]
     assert "Traceback" not in Path("background.log").read_text()
 
-    assert "Resuming" in cli("train", *LONG).err
-    cli("train", *LONG)
+    monkeypatch.delenv("INTERRUPTION")
+    assert "Resuming" in cli(*interruptible).err
+    cli(*interruptible)
     whole, resumed = runs()
     assert resumed.data.metrics["test_rmse"] == whole.data.metrics["test_rmse"]
     curves = [
@@ -216,11 +238,13 @@ def test_interrupted_training_resumes_in_its_run_to_the_same_result(project, cli
     assert sorted(curves[0]) == sorted(curves[1])
 
 
-def test_a_damaged_checkpoint_is_dropped(project, cli):
-    with background("tabfit", "train", *LONG):
-        (checkpoint,) = wait_until(lambda: list(Path(".tabfit/checkpoints").glob("*.ckpt")))
+def test_a_damaged_checkpoint_is_dropped(interruptible, cli, monkeypatch):
+    monkeypatch.setenv("INTERRUPTION", "SIGINT")
+    main(interruptible)
+    monkeypatch.delenv("INTERRUPTION")
+    (checkpoint,) = Path(".tabfit/checkpoints").glob("*.ckpt")
     checkpoint.write_bytes(checkpoint.read_bytes()[:5000])
-    assert "is damaged, so that training starts again" in cli("train", *LONG).err
+    assert "is damaged, so that training starts again" in cli(*interruptible).err
     assert [run.info.status for run in runs()] == ["FINISHED", "KILLED"]
 
 
@@ -309,7 +333,7 @@ def test_telemetry_is_off_unless_turned_on(monkeypatch):
         assert os.environ["MLFLOW_DISABLE_TELEMETRY"] == "true"
 
 
-@pytest.mark.parametrize("sweep", [[], ["-m", "model.weight_decay=1,100"]], ids=["one", "sweep"])
+@pytest.mark.parametrize("sweep", [[], ["-m", "model.weight_decay=0.1,1"]], ids=["one", "sweep"])
 def test_refused_uploads_lose_no_model(project, cli, monkeypatch, sweep):
     train, trials = ["train", "model=linear", *sweep], 2 if sweep else 1
     Store()
@@ -330,15 +354,15 @@ def test_refused_uploads_lose_no_model(project, cli, monkeypatch, sweep):
     assert not list(Path(".tabfit/unrecorded").iterdir())
 
 
-@pytest.mark.parametrize("sweep", [[], ["-m", "model.weight_decay=1,100"]], ids=["one", "sweep"])
+@pytest.mark.parametrize("sweep", [[], ["-m", "model.weight_decay=0.1,1"]], ids=["one", "sweep"])
 def test_a_failing_local_store_loses_no_model(project, cli, monkeypatch, sweep):
     def fail(*_):
         raise sqlite3.OperationalError("database is locked")
 
     monkeypatch.setattr(RunLog, "log_model", fail)
     monkeypatch.setattr(RunLog, "log_curves", fail)
-    monkeypatch.setattr("tabfit.tracking.logger.FLUSH_SECONDS", 0)
-    err = cli("train", "model=linear", *sweep, fails="database is locked").err
+    monkeypatch.setattr("tabfit.tracking.runs.FLUSH_SECONDS", 0)
+    err = cli("train", *QUICK, *sweep, fails="database is locked").err
     assert sweep or "its model is saved in a folder" in err
     kept = re.findall("--model takes it: (.+)", err)
     assert [len(tabfit.load(folder).predict(houses())) for folder in kept] == [240] * (

@@ -20,8 +20,8 @@ MOST_ROUNDS = 4
 
 def changed_settings(settings: Settings, composer: Composer) -> dict[str, Any]:
     """What it takes, on top of conf/ and the composer's params, to arrive at these settings."""
-    wanted = settings.flat()
-    # An older run lacks the newer shipped settings, without having removed them.
+    # An older run lacks the newer shipped settings. It inherits them, and has not removed them.
+    wanted = dict(flatten(settings.model_dump(exclude_unset=True)))
     known = wanted.keys() | dict(flatten(composer.conf.shipped(settings.model.kind))).keys()
     changes = {key: wanted[key] for key in CHOICES}
     for _ in range(MOST_ROUNDS):

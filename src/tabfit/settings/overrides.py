@@ -79,9 +79,17 @@ def _reads_as_itself(key: str, text: str) -> bool:
 
 
 def spelt(value: Any) -> str:
-    if isinstance(value, str):
-        return value
-    return json.dumps(value, ensure_ascii=False, separators=(",", ":"))
+    """Text as it is, and anything else as JSON, except that a number stays one as a key."""
+    return value if isinstance(value, str) else _flow(value)
+
+
+def _flow(value: Any) -> str:
+    if isinstance(value, list):
+        return f"[{','.join(map(_flow, value))}]"
+    if isinstance(value, dict):
+        colons = {key: ":" if isinstance(key, str) else ": " for key in value}
+        return f"{{{','.join(_flow(key) + colons[key] + _flow(value[key]) for key in value)}}}"
+    return json.dumps(value, ensure_ascii=False)
 
 
 def quoted(text: str) -> str:

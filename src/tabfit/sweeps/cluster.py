@@ -21,6 +21,8 @@ WAIT_SECONDS = 10
 
 
 class DaskWorkers:
+    """The workers of the scheduler at `address`."""
+
     on_gpu = False
 
     def __init__(self, address: str | None, memory_mb: float) -> None:

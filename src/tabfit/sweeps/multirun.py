@@ -13,6 +13,7 @@ from mlflow.entities import Run
 from omegaconf import DictConfig
 
 from tabfit.errors import TabfitError, counted
+from tabfit.models import build_model
 from tabfit.objectives import ranking_metric
 from tabfit.predictor.storage import load_predictor
 from tabfit.settings.compose import assigned
@@ -79,6 +80,8 @@ def _tried_on_paper(sweep: Sweep) -> list[Settings]:
     choices = [first | {key: text} for key, texts in values.items() for text in texts[1:MOST_TRIED]]
     trials = [[f"{key}={text}" for key, text in choice.items()] for choice in (first, *choices)]
     named = [sweep.trial(overrides).settings for overrides in trials]
+    for settings in named:
+        build_model(settings)
     if len({ranking_metric(settings).key for settings in named}) > 1 and sweep.is_search:
         raise TabfitError("A search cannot vary its metric or quantile: it ranks by one figure.")
     return named

@@ -18,6 +18,8 @@ MOST_CPU_MEMBERS = 32
 
 @dataclass(eq=False)
 class Trial:
+    """One point of a sweep."""
+
     settings: Settings
     varied: dict[str, Any]
 

@@ -48,9 +48,7 @@ def train_stack(
         return pickle.dumps(train_trials(dataset, trials, Monitors(on_progress=advance)))
     except TabfitError as error:
         return pickle.dumps([error] * len(trials))
-    except (
-        SystemExit
-    ):  # Lightning's answer to SIGTERM. Passed on, it would end the sweep in silence.
+    except SystemExit:  # From SIGTERM. Passed on, it would end the sweep without a word.
         raise TabfitError(_stopped_by(signal.SIGTERM)) from None
     finally:
         dataset.release_memory()

@@ -21,17 +21,8 @@ from tabfit.settings.digests import package_sources
 LOADER = "tabfit_model"
 # The rest of the package travels with each model.
 NOT_CARRIED = (
-    *(
-        "cli/",
-        "evaluation/",
-        "fitting/",
-        "models/",
-        "sweeps/",
-        "tracking/",
-        "training/",
-        "workflow/",
-    ),
-    *("__main__.py", "estimator.py", "stages.py"),
+    *("cli/", "sweeps/", "workflow/", "tracking/", "evaluation/"),
+    *("fitting/", "models/", "training/", "__main__.py", "estimator.py", "stages.py"),
 )
 REQUIREMENTS = [
     *("charset-normalizer", "holidays", "mlflow", "numpy", "pandas", "pyarrow", "pydantic"),

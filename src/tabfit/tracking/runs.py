@@ -17,12 +17,13 @@ from mlflow.entities import Dataset, DatasetInput, LoggedModelOutput, Metric, Pa
 import tabfit
 from tabfit.errors import TabfitError
 from tabfit.processes import own_identity
-from tabfit.terminal import without_passwords
+from tabfit.terminal import note, without_passwords
 from tabfit.tracking import tags
 from tabfit.tracking.store import FINISHED, Store
 
 FINISHED_WITH_MODEL = (FINISHED, f"tags.`{tags.MODEL}` != ''")
 PARAM_CHARACTERS = 6000
+FLUSH_SECONDS = 3.0
 
 
 class RunLog:
@@ -135,6 +136,26 @@ class RunLog:
         self.client.log_outputs(self.id, [LoggedModelOutput(model.model_id, step=0)])
         self.tag(tags.MODEL, model.model_id)
         return model.model_id
+
+
+class LiveCurves:
+    """Sends curves to a run every few seconds. The rest goes with its final batch."""
+
+    def __init__(self, run: RunLog) -> None:
+        self._run = run
+        self._due = time.monotonic() + FLUSH_SECONDS
+
+    def __call__(self, curves: Mapping[str, list[tuple[int, float]]]) -> None:
+        if time.monotonic() < self._due:
+            return
+        try:
+            with self._run.store.writing():
+                self._run.log_curves(curves, FLUSH_SECONDS)
+            self._due = time.monotonic() + FLUSH_SECONDS
+        except TabfitError as error:
+            place = "a folder" if self._run.store.is_local else "the project's own store"
+            note(f"{error} Training goes on; if this lasts, its model is saved in {place}.")
+            self._due = float("inf")
 
 
 def _param_text(value: object) -> str:

@@ -5,13 +5,13 @@ from contextlib import suppress
 from pathlib import Path
 
 from tabfit.fitting.train import Diverged
+from tabfit.models import build_model
 from tabfit.predictor.predictor import Predictor
 from tabfit.settings.project import scratch_folder
 from tabfit.settings.schema import Settings
 from tabfit.terminal import note, progress_bar
 from tabfit.tracking import tags
-from tabfit.tracking.logger import LiveCurves
-from tabfit.tracking.runs import RunLog
+from tabfit.tracking.runs import LiveCurves, RunLog
 from tabfit.tracking.store import Store
 from tabfit.training.callbacks import Monitors
 from tabfit.workflow.inputs import Inputs, fingerprint
@@ -28,6 +28,7 @@ def train(
     folder: Path | None = None,
 ) -> Trained:
     """Train and record. Returns the model as scored; the run and `folder` get the final one."""
+    build_model(settings)  # It checks its settings, so that a mistake leaves no run behind.
     job = Job(settings, inputs, fingerprint(settings, inputs.data_digest), name, command)
     with store.lock(), store.writing():
         run = _interrupted_run(store, job) or start_run(store, job)
