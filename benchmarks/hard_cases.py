@@ -66,8 +66,10 @@ def visits(random: Random, subjects: int, each: int) -> pd.DataFrame:
 def by_subject(frame: pd.DataFrame, name: str, known: int, random: Random, *overrides: str) -> Case:
     is_new = ~frame[name].isin(random.permutation(frame[name].unique())[:known])
     is_later = random.random(len(frame)) < 0.25
-    cases = {"known": frame[~is_new & is_later], "new": frame[is_new]}
-    fresh = [Fresh(case, rows, f"val_{case}_subjects_rmse") for case, rows in cases.items()]
+    fresh = [
+        Fresh("known", frame[~is_new & is_later]),
+        Fresh("new", frame[is_new], "val_new_subjects_rmse"),
+    ]
     return Case(frame[~is_new & ~is_later], fresh, overrides)
 
 

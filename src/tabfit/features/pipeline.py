@@ -83,7 +83,7 @@ class Features(FrozenRecord):
     def _with_subjects(self, subjects: Subjects, rows: Rows) -> Self:
         flag = Input(
             name="new subject",
-            origin=subjects.columns[0],
+            origin=subjects.columns[0] if subjects.known else self.origins[0],
             source=sum(1 for _ in self.raw_features(rows.take(np.arange(1)))),
             kind="signal",
             scale=Scale(median=0, reach=2),

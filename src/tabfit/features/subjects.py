@@ -42,15 +42,17 @@ class Subjects(FrozenRecord):
 
     @classmethod
     def find(cls, sample: TrainingSample, used: list[str]) -> Self | None:
-        """`used` are the columns that the model sees; by others it can recognise nobody."""
+        """`used` are the columns that the model sees."""
         split, rows = sample.prepared.split, sample.rows
         if split.hides_column or not split.holds_rows_out or len(rows) < 4 * FEWEST_SUBJECTS:
             return None
         names = [name for name in used if name != split.column and not _is_calendar(name, sample)]
+        # Its levels are too rare to be stored, but still tell which rows belong together.
+        unstored = [name for name in sample.columns("category") if name not in used]
         # Exact copies of a row are no visits of a subject.
         distinct = ~pd.Series(row_hashes(rows.only([*used, sample.schema.target]))).duplicated()
         rows = rows.take(np.flatnonzero(distinct))
-        if not (candidates := [*_ids(rows, names), *_constant_together(rows, names)]):
+        if not (candidates := [*_ids(rows, [*names, *unstored]), *_constant_together(rows, names)]):
             return None
         residuals = Pilot.fit(rows, sample.schema).residuals(rows)
         residuals = residuals.clip(*np.quantile(residuals, [0.01, 0.99]))
@@ -71,6 +73,8 @@ class Subjects(FrozenRecord):
         return _keys(rows, self.columns)
 
     def are_new(self, rows: Rows) -> np.ndarray:
+        if not self.known:  # Then the rows need not have its columns.
+            return np.ones(len(rows), dtype=bool)
         return self._index.get_indexer(self.keys(rows)) < 0
 
     @cached_property

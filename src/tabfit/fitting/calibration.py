@@ -32,8 +32,9 @@ FEWEST_ROWS, MOST_ROWS = 200, 6000
 COMPARED_ROWS = 500
 FOLDS, STEPS = 3, 60
 TRUSTS = (0, 0.25, 0.5, 0.75, 1)
-# Forward errors understate those further ahead, where the world has moved on.
-FORECAST_MARGIN = 1.15
+# Forward errors understate those further ahead, where the world has moved on. The margin is
+# how far the worst fold lay above the average, within these limits.
+FORECAST_MARGINS = (1.05, 1.15)
 # So many rows have each of so many columns blanked, to see what that costs.
 BLANKED_ROWS, BLANKED_COLUMNS, BLANKED_LEVEL = 400, 64, 0.9
 ERROR_MODEL: dict[str, Any] = dict(  # noqa: C408
@@ -61,7 +62,7 @@ def with_intervals(found: Validated, settings: Settings) -> Validated:
     rows, raw, weight = sample.rows, sample.out_of_fold, dataset.weight[sample.rows]
     errors = found.blend.spec.objective.link(dataset.y[rows]) - raw
     is_forecast = dataset.split.is_forecast
-    margin = FORECAST_MARGIN if is_forecast else _ensemble_gain(sample, errors)
+    margin = (_forecast_margin if is_forecast else _ensemble_gain)(sample, errors)
     intervals, networks = Intervals(gap_errors=_gap_errors(sample, errors)), {}
     if len(rows) < FEWEST_ROWS or not errors.any():
         below = above = conformal_quantiles(np.abs(errors), weight, LEVELS) * margin
@@ -85,6 +86,12 @@ def with_intervals(found: Validated, settings: Settings) -> Validated:
         networks[ERROR_NETWORK] = fitted.network
     intervals = intervals.replace(below=(-below).tolist(), above=above.tolist())
     return found._replace(blend=found.blend.replace(networks, intervals=intervals))
+
+
+def _forecast_margin(found: Validated, errors: np.ndarray) -> float:
+    fold = np.unique(found.dataset.fold[found.rows], return_inverse=True)[1]
+    by_fold = np.bincount(fold, np.abs(errors)) / np.bincount(fold)
+    return float(np.clip(by_fold.max() / (by_fold.mean() or 1), *FORECAST_MARGINS))
 
 
 def _ensemble_gain(found: Validated, errors: np.ndarray) -> float:

@@ -14,7 +14,7 @@ from tabfit.sampling import subsample
 SAMPLE_CELLS, PROBED_ROWS, PROBED_COLUMNS = 4_000_000, 48, 64
 # Seven points, so that each third of a column's span has three.
 ANCHORS = np.linspace(0, 1, 7)
-# A third whose slope is within this share of the whole one's is part of a straight line.
+# A third whose slope is within this share of the whole one's, or within its noise, is straight.
 STRAIGHT = 0.25
 # A straight line is followed for so many spans of its column.
 FARTHEST = 10
@@ -32,6 +32,9 @@ def with_extrapolation(found: Validated, holds_inputs: bool) -> Validated:
         if column.kind == "number" and not (column.is_trend and dataset.split.is_forecast)
     ]
     columns = [at for at in columns if np.ptp(x[:, at])]
+    errors = found.blend.spec.objective.link(dataset.y[found.rows]) - found.out_of_fold
+    # The standard error of a line's rise over a span, fitted to a third of the span and the rows.
+    noise = float(errors.std() * 18 / dataset.split.train_rows**0.5)
     probed = set(most_relevant(found, columns, PROBED_COLUMNS))
     rows, ranges = x[subsample(np.arange(len(x)), PROBED_ROWS)], []
     for at in columns:
@@ -43,7 +46,7 @@ def with_extrapolation(found: Validated, holds_inputs: bool) -> Validated:
                 _curves(found.blend, rows, at, first + (last - first) * ANCHORS),
                 last - first,
             )
-            edges = _edge(low, curves[::-1], span), _edge(high, curves, span)
+            edges = _edge(low, curves[::-1], span, noise), _edge(high, curves, span, noise)
         ranges.append(
             Range(column=at, span=last - first or high - low, low=edges[0], high=edges[1])
         )
@@ -68,15 +71,14 @@ def _curves(blend: Blend, rows: np.ndarray, column: int, values: np.ndarray) -> 
     return blend.raw(varied).reshape(len(values), -1).astype(np.float64)
 
 
-def _edge(value: float, curves: np.ndarray, span: float) -> Edge:
+def _edge(value: float, curves: np.ndarray, span: float, noise: float) -> Edge:
     """`curves` run towards this edge."""
     step = span / (len(ANCHORS) - 1)
     whole = np.polyfit(ANCHORS * span, curves, 1)[0]
     middle, outer = (curves[4] - curves[2]) / (2 * step), (curves[6] - curves[4]) / (2 * step)
     bend = abs(outer.mean() - middle.mean())
-    if max(abs(third.mean() - whole.mean()) for third in (middle, outer)) < STRAIGHT * abs(
-        whole.mean()
-    ):
+    tolerance = max(STRAIGHT * abs(whole.mean()), min(3 * noise / span, abs(whole.mean())))
+    if max(abs(third.mean() - whole.mean()) for third in (middle, outer)) < tolerance:
         slopes, reach, doubt = whole, FARTHEST * span, bend / 2
     else:
         # What was flattening goes on flattening, and what turned round is not followed.
@@ -89,6 +91,8 @@ def _edge(value: float, curves: np.ndarray, span: float) -> Edge:
         value=value,
         slope=unexplained.mean(),
         slope_gain=gain,
-        slope_error=np.sqrt(unexplained.var() + doubt**2 + (LEAST_ERROR * slopes.mean()) ** 2),
+        slope_error=np.sqrt(
+            unexplained.var() + doubt**2 + (noise / span) ** 2 + (LEAST_ERROR * slopes.mean()) ** 2
+        ),
         reach=reach,
     )

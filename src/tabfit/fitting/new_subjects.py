@@ -10,7 +10,7 @@ from tabfit.metrics import Metric
 from tabfit.settings.schema import Settings
 
 # Where new subjects' error is not this many times that of known ones, one model serves both.
-LEAST_RATIO = 1.1
+LEAST_RATIO = 1.03
 # In validation, a member knows a subject from this many rows.
 KNOWN_FROM_ROWS = 3
 FEWEST_ROWS = 30

@@ -58,7 +58,7 @@ class InputChecks:
 
     def warnings(self) -> list[str]:
         found = list(dict.fromkeys(self._gap_warnings()))[:MOST_NOTES]
-        if self._new_subjects and (subjects := self._features.subjects):
+        if self._new_subjects and (subjects := self._features.subjects) and subjects.known:
             found.append(
                 f"In {counted(self._new_subjects, 'row')} the subject "
                 f"({listing(subjects.columns)}) is new to the model, so the error for new "
