@@ -175,6 +175,7 @@ def test_the_rest_of_the_file_settles_a_mark():
         "cost": [9.75, 2480.1],
     }
     assert columns(read("a;b\n1,234;2,5\n5,678;3\n"))["a"] == [1.234, 5.678]
+    assert columns(read("a;b\n1,;2\n2,5;3\nn.a.;4\n"))["a"] == [1, 2.5, None]
     assert columns(read("a;b\n1,018,232;2\n5,678;3\n"))["a"] == [1_018_232, 5678]
     assert columns(read("a;b\n1,234;2.5\n5,678;3\n"))["a"] == [1234, 5678]
     assert columns(read("a;b\n1,234;2\n5,678;3\n", "data.decimal=,"))["a"] == [1.234, 5.678]

@@ -16,7 +16,7 @@ CURRENCY = r"(?:us|[rca])?\$|[€£¥₹₩₽₺₪฿]|usd|eur|gbp|chf"
 SIGN = re.compile(rf"%|{CURRENCY}")
 _NUMBER = re.compile(
     rf"""(?P<open>\()? (?P<sign>[-+])? [ ]? (?P<currency>{CURRENCY})? [ ]? (?P<inner_sign>[-+])?
-    (?P<digits>[.,]?\d(?:[\d.,' ]*\d)?\.?) (?P<exponent>e[-+]?\d{{1,4}})? (?P<minus>-)?
+    (?P<digits>[.,]?\d(?:[\d.,' ]*\d)?[.,]?) (?P<exponent>e[-+]?\d{{1,4}})? (?P<minus>-)?
     (?P<unit>[ ]?(?:{SIGN.pattern}|°[cf]?) | [ ][^\W\d][^\s()]{{0,7}} | [a-z]{{1,3}})?
     (?(open)\))""",
     re.VERBOSE | re.ASCII,

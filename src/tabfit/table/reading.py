@@ -87,7 +87,9 @@ def _remember_habits(column: Column, spellings: dict[str, str], first: Rows) -> 
     column.spellings = {key: tidy(text) for key, text in spellings.items() if key and key != text}
     if column.kind == "number":
         values = np.nan_to_num(first.values[column.name])
-        column.counts_thousands = bool(np.median(np.abs(values)) >= 100 and not (values % 1).any())
+        column.counts_thousands = bool(
+            np.mean(np.abs(values) >= 100) >= 0.5 and not (values % 1).any()
+        )
 
 
 def _note_values(seen: dict[str, set[object]], rows: Rows) -> None:
