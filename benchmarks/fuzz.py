@@ -65,7 +65,8 @@ def check_number(text: str, mark: str, value: float | None) -> None:
     if value is not None:
         assert careful is not None and careful.value == value, "wrong value"
         assert not DECIMAL_PROOFS[".,".replace(mark, "")].search(text), "proves the other mark"
-    if fast is not None and np.isfinite(fast[0]):
+    # The careful parser refuses exponents of five digits, where the fast one gives 0 or infinity.
+    if fast is not None and np.isfinite(fast[0]) and (careful or fast[0]):
         assert careful and fast[0] == careful.value, "the parsers disagree"
 
 
