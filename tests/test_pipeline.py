@@ -194,7 +194,10 @@ def test_predictions_replace_nothing_that_the_pipeline_reads(project, cli, monke
         before = Path(name).read_bytes()
         cli(*predict, name, fails="would replace")
         assert Path(name).read_bytes() == before
-    cli(*predict, "earlier.csv")
+    for name in ("earlier.csv", "raw/b.csv"):
+        cli(*predict, name)
+    Path("other.csv").unlink()  # As before `dvc pull`.
+    cli(*predict, "other.csv", fails="would replace")
     monkeypatch.chdir(project.parent)
     cli(*predict, project / "houses.csv", fails="would replace")
 

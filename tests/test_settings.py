@@ -235,6 +235,7 @@ import hydra
 from hydra.core.config_store import ConfigStore
 from hydra.core.global_hydra import GlobalHydra
 from hydra.core.hydra_config import HydraConfig
+from omegaconf import OmegaConf
 
 from tabfit.settings.compose import Composer
 
@@ -249,10 +250,12 @@ store.store("mlp", Theirs, group="model")
 def state():
     theirs = hydra.compose("config", return_hydra_config=True)
     shared = GlobalHydra.instance().hydra, HydraConfig.instance().cfg, hydra.version.getbase()
-    return theirs.seed, theirs.hydra.job.name, sorted(store.repo), list(map(id, shared))
+    names = OmegaConf.create({"at": "${now:%Y}"}).at, theirs.hydra.job.name, theirs.seed
+    return names, sorted(store.repo), list(map(id, (ConfigStore.instance(), *shared)))
 
 @hydra.main(config_path=None, config_name="config", version_base="1.2")
 def main(config):
+    OmegaConf.register_new_resolver("now", lambda _: "their time", replace=True)
     before = state()
     settings = Composer(None).compose(["seed=3", "split.seed=${seed}"])
     assert state() == before

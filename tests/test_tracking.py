@@ -398,11 +398,13 @@ def test_a_servers_password_is_sent_and_never_shown(project, cli, monkeypatch, p
         assert "s3cret" not in cli("compare", fails="Error").err
 
 
-def test_no_password_reaches_the_terminal_or_a_run():
+def test_no_password_reaches_the_terminal_or_a_run(cli):
     text = "at mysql://ada:s3cret@127.0.0.1/x or odbc://127.0.0.1/?uid=ada&PWD=s3cret&x=1"
     assert printable(text) == text.replace("s3cret", "***")
     for harmless in ("http://127.0.0.1:5000/models:/a@champion", "models:/a@champion", "a@b.c"):
         assert printable(harmless) == harmless
+
+    assert "s3cret" not in cli("train", "data.path=s3://ada:s3cret@x/t.csv", fails="no file").err
 
     store = Store()
     run = RunLog.start(store, store.experiment_id("tabfit"), text, {"note": text})

@@ -7,9 +7,10 @@ import unicodedata
 from collections.abc import Sequence
 from typing import Any
 
-# In a URI's user part (digits before a slash are a port), or among its options.
+# In a URI's user part (digits before a slash are a port), or among its options. As a Path, a
+# URI has lost a slash.
 PASSWORD = re.compile(
-    r"""(://[^\s:/"]*:)(?!\d+/)[^\s"]*(?=@)|([?&;](?:password|passwd|pwd|token)=)[^\s&;"'\\]+""",
+    r"""(://?[^\s:/"]*:)(?!\d+/)[^\s"]*(?=@)|([?&;](?:password|passwd|pwd|token)=)[^\s&;"'\\]+""",
     re.IGNORECASE,
 )
 

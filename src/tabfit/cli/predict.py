@@ -10,6 +10,7 @@ from tabfit.errors import TabfitError, suggestion
 from tabfit.predictor.export import Export
 from tabfit.predictor.forecast import next_steps
 from tabfit.settings.project import project_folder
+from tabfit.settings.protected import pipeline_files
 from tabfit.settings.schema import ReadingSettings, validated
 from tabfit.terminal import note
 from tabfit.tracking.references import load
@@ -44,19 +45,17 @@ def predict(arguments: Namespace) -> None:
 
 def _check_output(output: Path, file: str | None, model: str | None) -> None:
     """Refuse to replace a file that this command or the project's pipeline reads."""
-    if not output.is_file():
-        return
-    if file and Path(file).exists() and output.samefile(file):
+    if file and output.is_file() and Path(file).exists() and output.samefile(file):
         raise TabfitError("The output would replace the input. Give it another name.")
-    from tabfit.settings.protected import pipeline_files
-
     # The output may be in another project than the one that the command runs in.
     projects = {project_folder(), project_folder(output.resolve().parent)}
     paths = [path for project in projects for path in pipeline_files(project)]
-    paths += [Path(model)] if model else []
-    places = [output, *output.resolve().parents]
-    for path in filter(Path.exists, paths):
-        if any(map(path.samefile, places)):
+    # A new file may go into their folders, but not where a table is still to be pulled.
+    places = [output, *output.resolve().parents] if output.is_file() else []
+    for path in [*paths, *([Path(model)] if model else [])]:
+        if path.resolve() == output.resolve() or (
+            path.exists() and any(map(path.samefile, places))
+        ):
             raise TabfitError(
                 f"The output would replace {output}, which the pipeline or the model reads. "
                 "Give it another name."

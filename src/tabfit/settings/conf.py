@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from copy import copy, deepcopy
 from functools import cached_property
 from pathlib import Path
+from threading import RLock
 from typing import Any
 
 import hydra
@@ -12,6 +13,7 @@ from hydra.core.config_store import ConfigStore
 from hydra.core.global_hydra import GlobalHydra
 from hydra.core.hydra_config import HydraConfig
 from hydra.core.plugins import Plugins
+from hydra.core.singleton import Singleton
 from hydra.core.utils import JobRuntime
 from hydra.errors import HydraException
 from hydra.version import VersionBase
@@ -28,6 +30,7 @@ Tree = dict[str, Any]
 
 PRIMARY = "tabfit"
 HYDRA_RESOLVERS = ("now", "hydra", "python_version")
+_LOCK = RLock()
 
 
 class Conf:
@@ -80,7 +83,7 @@ class Conf:
     @contextmanager
     def session(self) -> Iterator[None]:
         """Hydra, initialised for these folders."""
-        with _callers_hydra_set_aside():
+        with _LOCK, _callers_resolvers_kept(), _callers_hydra_set_aside():
             ConfigStore.instance().store(PRIMARY, self._primary)
             hydra.initialize_config_dir(str(self.folders[0]), "tabfit", version_base="1.3")
             yield
@@ -157,7 +160,6 @@ def _callers_hydra_set_aside() -> Iterator[None]:
     store, job, current = ConfigStore.instance(), JobRuntime(), HydraConfig.instance()
     instance, base = GlobalHydra.instance(), VersionBase.instance()
     schemas, name, config = store.repo, job.get("name"), current.cfg
-    absent = [resolver for resolver in HYDRA_RESOLVERS if not OmegaConf.has_resolver(resolver)]
     # Hydra would merge in the caller's schemas for groups such as `model`.
     store.repo = {key: node for key, node in schemas.items() if key.startswith(("hydra", "_"))}
     VersionBase.set_instance(copy(base))
@@ -170,5 +172,20 @@ def _callers_hydra_set_aside() -> Iterator[None]:
         VersionBase.set_instance(base)
         store.repo, current.cfg = schemas, config
         job.set("name", name)
-        for resolver in absent:
-            OmegaConf.clear_resolver(resolver)
+
+
+@contextmanager
+def _callers_resolvers_kept() -> Iterator[None]:
+    """Hydra registers its resolvers over any of the same names."""
+    absent = [name for name in HYDRA_RESOLVERS if not OmegaConf.has_resolver(name)]
+    is_nested = f"{PRIMARY}.yaml" in ConfigStore.instance().repo
+    # The one public way to read resolvers copies all of Hydra, so it is taken only if needed.
+    state = None if is_nested or len(absent) == len(HYDRA_RESOLVERS) else Singleton.get_state()
+    try:
+        yield
+    finally:
+        if state:
+            originals = {kind: kind.instance() for kind in (*state["instances"], Plugins)}
+            Singleton.set_state(state | {"instances": originals})
+        for name in absent:
+            OmegaConf.clear_resolver(name)

@@ -8,7 +8,6 @@ from typing import Any
 import yaml
 
 from tabfit.errors import TabfitError
-from tabfit.settings.compose import Composer
 from tabfit.settings.digests import user_sources
 from tabfit.settings.project import MODEL, PARAMS, SETTINGS, TABLE
 
@@ -36,6 +35,8 @@ def pipeline_files(project: Path) -> list[Path]:
         data = _read(file).get("data")
         named += [str(data["path"])] if isinstance(data, dict) and data.get("path") else []
     with suppress(TabfitError):
+        from tabfit.settings.compose import Composer  # Predicting elsewhere needs no Hydra.
+
         settings = Composer(project).compose()
         named += [settings.data.path, *user_sources(settings)]
     return [project / Path(name).expanduser() for name in named]

@@ -11,6 +11,7 @@ from hydra.experimental.callback import Callback
 from hydra.types import HydraContext
 from mlflow.entities import Run
 from omegaconf import DictConfig
+from omegaconf.errors import OmegaConfBaseException
 
 from tabfit.errors import TabfitError, counted
 from tabfit.models import build_model
@@ -38,7 +39,7 @@ MOST_TRIED = 20
 def multirun(folder: Path, arguments: Overrides) -> None:
     sweep = Sweep(folder, assigned(arguments.fixed), arguments.expressions)
     config = sweep.composer.conf.compose(arguments.for_hydra)
-    sweep.is_search = config.hydra.runtime.choices["hydra/sweeper"] == "optuna"
+    sweep.is_search = config.hydra.runtime.choices.get("hydra/sweeper") == "optuna"
     if sweep.is_search and not sweep.expressions:
         sweep.expressions = _default_space(sweep)
     parent = _parent_run(sweep, _tried_on_paper(sweep))
@@ -64,7 +65,8 @@ def _default_space(sweep: Sweep) -> dict[str, str]:
     space = sweep.composer.conf.search_space(kind)
     if not space:
         raise TabfitError(
-            f'There is no conf/search/{kind}.yaml. Name what to search: "model.lr=interval(0,1)".'
+            f"There is no conf/search/{kind}.yaml. Name what to search, as in "
+            '"model.lr=interval(0.001,0.1)".'
         )
     if sweep.base.model.loss not in space.get("model.loss", ""):  # They asked for another aim.
         space.pop("model.loss", None)
@@ -98,7 +100,7 @@ def _launch(sweep: Sweep, config: DictConfig) -> list[Result]:
                 hydra_context=context, task_function=sweep, config=config
             )
             batches = sweeper.sweep(overrides)
-        except HydraException as error:
+        except (HydraException, OmegaConfBaseException) as error:
             raise TabfitError(hydra_reason(error)) from None
         except Exception as error:
             if not type(error).__module__.startswith(("joblib", "submitit")):

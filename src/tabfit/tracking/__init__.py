@@ -25,17 +25,14 @@ DEFAULTS = {
 def mlflow_environment(**further: str) -> Iterator[None]:
     """tabfit's settings for MLflow, which takes them only from the environment, for one block."""
     lacking = {name: text for name, text in (DEFAULTS | further).items() if name not in os.environ}
-    changes = lacking | _credentials_apart(os.environ.get("MLFLOW_TRACKING_URI", ""))
-    before = {name: os.environ.get(name) for name in changes}
-    os.environ.update(changes)
+    before = dict(os.environ)
+    os.environ.update(lacking | _credentials_apart(before.get("MLFLOW_TRACKING_URI", "")))
     try:
         yield
-    finally:
-        for name, text in before.items():
-            if text is None:
-                os.environ.pop(name, None)
-            else:
-                os.environ[name] = text
+    finally:  # Some of the packages that MLflow imports set variables too.
+        for name in os.environ.keys() - before.keys():
+            del os.environ[name]
+        os.environ.update(before.items() - os.environ.items())
 
 
 def _credentials_apart(uri: str) -> dict[str, str]:
