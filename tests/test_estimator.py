@@ -1,13 +1,16 @@
 import pickle
+import re
 import sys
 from pathlib import Path
 
+import mlflow
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import QUICK, daily, houses, shell
+from helpers import QUICK, ROOT, csv_frame, daily, houses, shell
 from sklearn.exceptions import NotFittedError
 from sklearn.model_selection import GridSearchCV
+from sklearn.utils.estimator_checks import check_estimator
 
 from tabfit import Regressor, TabfitError
 
@@ -108,3 +111,26 @@ def test_what_training_saw_settles_a_lone_cell():
 def test_a_date_that_most_rows_lack_does_not_split_them():
     renovated = daily(240)["date"].where(np.arange(240) < 12)
     assert "at random: 240 rows" in Regressor("linear").fit(X.assign(renovated=renovated), Y).split_
+
+
+def test_scikit_learns_checks():
+    reason = "The two tables get other folds and batches, so the networks differ by chance."
+    expected = {f"check_sample_weight_equivalence_on_{f}_data": reason for f in ("dense", "sparse")}
+    quick = Regressor(overrides=["model.effort=0.3", "model.layers=[16]", "model.checks=2"])
+    results = check_estimator(quick, expected_failed_checks=expected, on_skip=None)
+    assert sum(result["status"] == "passed" for result in results) > 45
+
+
+def test_the_python_page_saves_a_model_that_every_interface_takes(cli):
+    houses().to_csv("houses.csv", index=False)
+    page = (ROOT / "docs/python.md").read_text(encoding="utf-8")
+    exec(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1], names := {})
+    expected = names["model"].predict(X)
+    found = csv_frame(cli("predict", "houses.csv", "--model", "price-model").out)
+    assert found["prediction"].to_numpy() == pytest.approx(expected)
+    assert mlflow.pyfunc.load_model("price-model").predict(X)[
+        "prediction"
+    ].to_numpy() == pytest.approx(expected)
+    names["model"].save("price-model")
+    with pytest.raises(TabfitError, match="holds no tabfit model"):
+        names["model"].save(".")

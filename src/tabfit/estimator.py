@@ -56,7 +56,7 @@ class Regressor(RegressorMixin, BaseEstimator):
         self.random_state = random_state
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        frame = as_frame(X.to_frame() if isinstance(X, pd.Series) else _checked(X))
+        frame = as_frame(X.to_frame() if isinstance(X, pd.Series) else _checked(X, fewest_rows=2))
         self.n_features_in_ = frame.shape[1]
         self.__dict__.pop("feature_names_in_", None)
         if all(isinstance(name, str) for name in frame.columns):
@@ -120,12 +120,12 @@ class Regressor(RegressorMixin, BaseEstimator):
         return assigned(arguments or ())
 
 
-def _checked(X: Any) -> Any:
+def _checked(X: Any, fewest_rows: int = 0) -> Any:
     """An array, which has no names to go by, must be what scikit-learn takes."""
     if not isinstance(X, np.ndarray) or X.dtype.names:
         return X
     try:
-        return check_array(X, dtype=None, ensure_all_finite=False)
+        return check_array(X, dtype=None, ensure_all_finite=False, ensure_min_samples=fewest_rows)
     except ValueError as error:
         raise TabfitError(str(error)) from None
 

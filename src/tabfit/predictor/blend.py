@@ -80,7 +80,11 @@ class Blend:
         below, above = np.hypot(
             offsets * (1 + beyond.distance), normal_multiple(level) * variance**0.5
         )
-        bounds = objective.inverse_link(np.array([raw - below, raw + above]))
+        # A line that is continued below zero makes nothing certain, so the interval stays open.
+        lowest = (
+            np.minimum(at_edge, objective.link(np.zeros(1))) if objective.is_nonnegative else raw
+        )
+        bounds = objective.inverse_link(np.array([raw - below, np.maximum(raw, lowest) + above]))
         return np.concatenate([objective.predict(raw)[None], bounds])
 
     def _forward(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray, Beyond]:

@@ -129,14 +129,14 @@ def as_frame(X: Any) -> pd.DataFrame:
     if isinstance(X, pd.Series):
         is_row = X.index.inferred_type == "string" and not _holds_dates(X.index)
         X = [dict(X)] if is_row else X.to_frame()
+    elif hasattr(X, "toarray"):  # SciPy's sparse matrices, one of which is also a Mapping.
+        check_limit("cells", math.prod(X.shape), MAX_SPARSE_CELLS, "The sparse matrix")
+        X = X.toarray()
     elif isinstance(X, Mapping) and all(map(pd.api.types.is_scalar, X.values())):
         X = [X]
     elif isinstance(X, list) and X and all(isinstance(row, Mapping) for row in X):
         names = _column_of_key(X)
         X = [{names[key]: value for key, value in row.items()} for row in X]
-    elif hasattr(X, "toarray"):  # SciPy's sparse matrices.
-        check_limit("cells", math.prod(X.shape), MAX_SPARSE_CELLS, "The sparse matrix")
-        X = X.toarray()
     elif hasattr(X, "collect_schema") and hasattr(X, "collect"):  # A polars LazyFrame.
         X = X.collect()
     if (

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from tabfit.splitters import Splitter
+from tabfit.splitters import MIN_UNITS, Splitter
 from tabfit.table.table import HASH_FACTOR, Table
 
 
@@ -18,13 +18,12 @@ class RandomSplitter(Splitter):
         features = table.hashes([column.name for column in table.schema.with_role("feature")])
         target = table.hashes([table.schema.target])
         keys = features * HASH_FACTOR + target
-        if len(pd.unique(target)) <= min(100, table.count / 10):
-            patterns = len(pd.unique(features))
-            if patterns <= table.count / 4 and len(pd.unique(keys)) >= 1.5 * patterns:
-                notes.append(
-                    "The columns have so few values that equal rows count as separate ones."
-                )
-                return np.arange(table.count)
+        patterns, distinct = len(pd.unique(features)), len(pd.unique(keys))
+        has_few_targets = len(pd.unique(target)) <= min(100, table.count / 10)
+        by_chance = has_few_targets and patterns <= table.count / 4 and distinct >= 1.5 * patterns
+        if by_chance or distinct < min(MIN_UNITS, table.count):
+            notes.append("The columns have so few values that equal rows count as separate ones.")
+            return np.arange(table.count)
         return keys
 
     def describe(self, table: Table, is_test: np.ndarray) -> str:

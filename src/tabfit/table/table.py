@@ -78,6 +78,8 @@ def usable_rows(table: Table) -> tuple[np.ndarray, list[str]]:
         weights = table.columns(weight).values[weight]
         if not (weights[usable] >= 0).all():
             raise TabfitError(f"The weights in {weight!r} must not be missing or negative.")
+        if usable.any() and not weights[usable].any():
+            raise TabfitError(f"All weights in {weight!r} are zero.")
         if weightless := int((usable & (weights == 0)).sum()):
             notes.append(f"Left out {counted(weightless, 'row')} of weight 0.")
         usable &= weights > 0

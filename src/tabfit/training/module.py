@@ -1,7 +1,9 @@
 """The LightningModule that the built-in models share."""
 
+import gc
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -139,11 +141,12 @@ class EnsembleModule(LightningModule):
     def take_steps(self, steps: Steps) -> None:
         encoded, y, weight = steps.block
         shares = weight / (weight > 0).sum(2, keepdim=True)
-        rates = map(Rates, *self.optimizer.rates(steps.start, steps.stop))
-        batches = zip(rates, y, shares, *encoded, strict=True)
-        for step, (step_rates, *tensors) in enumerate(batches, start=steps.start):
-            self._step(*step_rates, *tensors, *self.masks(step))
-            self.after_step(step + 1)
+        rates = self.optimizer.rates(steps.start, steps.stop)
+        with _without_collection():
+            batches = zip(*rates, y, shares, *encoded, strict=True)
+            for step, tensors in enumerate(batches, start=steps.start):
+                self._step(*tensors, *self.masks(step))
+                self.after_step(step + 1)
 
     def step(
         self,
@@ -237,3 +240,15 @@ class EnsembleModule(LightningModule):
         total, count = sums.view(2, len(self.models), -1).sum(2)
         self._losses[name] = loss = total / count
         self.log(name, loss.mean() * self._unit, on_step=False, on_epoch=True, batch_size=1)
+
+
+@contextmanager
+def _without_collection() -> Iterator[None]:
+    """A block's many small tensors hold no cycles, but would set off a search of the whole heap."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()

@@ -1,0 +1,183 @@
+"""Tables that mislead a model or its score, with the true error on fresh rows as the oracle."""
+
+import warnings
+import zipfile
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from helpers import daily, dataset, houses, prepared, runs, settings
+from safetensors.numpy import load_file
+from sklearn.linear_model import Ridge
+
+import tabfit
+from tabfit import Regressor, TabfitWarning
+from tabfit.splitters import UNUSED
+from tabfit.workflow.trials import train_trials
+
+
+def rmse(found, y):
+    return np.sqrt(np.mean((found - y) ** 2))
+
+
+def coverage(bounds, y):
+    return np.mean((bounds[:, 0] <= y) & (y <= bounds[:, 1]))
+
+
+def visits(subjects=1000, each=20):
+    random = np.random.default_rng(0)
+    people = pd.DataFrame(
+        {
+            "patient_id": np.arange(subjects),
+            "age": random.integers(20, 80, subjects),
+            "height": random.normal(172, 9, subjects).round(1),
+            "price": random.normal(0, 10, subjects),
+        }
+    )
+    rows = people.loc[people.index.repeat(each)].reset_index(drop=True)
+    rows["dose"] = random.uniform(0, 10, len(rows))
+    rows["price"] += 80 + 0.4 * rows["age"] + 2 * rows["dose"] + random.normal(0, 3, len(rows))
+    return rows
+
+
+@pytest.mark.parametrize("overrides", [[], ["data.drop=[patient_id]"]], ids=["id", "no id"])
+def test_known_and_new_subjects_each_get_their_error_and_interval(overrides):
+    rows = visits()
+    is_new, is_later = rows["patient_id"] >= 200, rows.index % 20 >= 15
+    table, known, new = rows[~is_new & ~is_later], rows[~is_new & is_later], rows[is_new]
+    (trained,) = train_trials(dataset(table, *overrides), [settings(*overrides)])
+    model, metrics, columns = trained.predictor, trained.outcome.metrics, ["age", "height", "dose"]
+    for case, fresh in (("known", known), ("new", new)):
+        error = rmse(model.predict(fresh), fresh["price"])
+        assert metrics[f"val_{case}_subjects_rmse"] == pytest.approx(error, rel=0.15)
+        assert coverage(model.predict_interval(fresh), fresh["price"]) == pytest.approx(
+            0.9, abs=0.04
+        )
+    ridge = Ridge().fit(table[columns], table["price"]).predict(new[columns])
+    assert rmse(model.predict(new), new["price"]) < 1.03 * rmse(ridge, new["price"])
+    assert rmse(model.predict(known), known["price"]) < 3.7
+
+
+def test_subjects_are_reported_and_survive_saving(project, cli):
+    rows = visits(80, 10)
+    rows[:600].to_csv("houses.csv", index=False)
+    assert "Rows repeat subjects, told apart by 'patient_id'" in cli("train", "model=linear").out
+    with pytest.warns(TabfitWarning, match=r"In 200 rows the subject \('patient_id'\) is new"):
+        widths = np.diff(tabfit.load("latest").predict_interval(rows[590:]))
+    assert widths[10:].min() > 2 * widths[:10].max()
+
+
+def test_correlated_columns_with_a_curved_effect_are_no_subjects():
+    random = np.random.default_rng(0)
+    above = random.integers(50, 300, 5000)
+    whole = above + (random.random(5000) < 0.3) * random.integers(10, 80, 5000)
+    frame = pd.DataFrame({"above": above, "whole": whole, "price": whole**2.0})
+    assert (
+        dataset(frame.assign(price=frame["price"] + random.normal(0, 900, 5000))).features.subjects
+        is None
+    )
+    assert dataset(houses(3000)).features.subjects is None
+
+
+def by_area(effect, low, high, seed):
+    random = np.random.default_rng(seed)
+    x = pd.DataFrame({"a": random.normal(size=2000), "area": random.uniform(low, high, 2000)})
+    x["zone"] = random.choice(["north", "west"], 2000)
+    return x, effect(x) + 20 * np.sin(2 * x["a"]) + random.normal(0, 5, 2000)
+
+
+@pytest.mark.parametrize(
+    ("effect", "low", "high"),
+    [
+        (lambda x: 3 * x["area"], 250, 300),
+        (lambda x: 900 - 3 * x["area"], -50, 0),
+        (lambda x: x["area"] * np.where(x["zone"] == "west", 4, 2), 250, 300),
+        (lambda x: 300 * np.tanh(x["area"] / 60), 250, 2000),
+    ],
+    ids=["straight", "below", "a slope for each zone", "levels off"],
+)
+def test_beyond_the_training_range(effect, low, high):
+    model, (x, y) = Regressor().fit(*by_area(effect, 50, 200, 0)), by_area(effect, low, high, 1)
+    with pytest.warns(TabfitWarning, match="Outside the training range: 'area'"):
+        assert rmse(model.predict(x), y) < 15
+    assert coverage(model.predict_interval(x), y) > 0.85
+    further = pd.concat([x[:1].assign(area=area) for area in (150, 220, 250, 280)])
+    assert (np.diff(np.diff(model.predict_interval(further)).ravel()) > 0).all()
+
+
+def near_100(rows=3000):
+    random = np.random.default_rng(0)
+    x = pd.DataFrame(random.normal(size=(rows, 2)), columns=["a", "b"])
+    return x.assign(price=100 + 8 * x["a"] + 5 * x["b"].abs() + random.normal(0, 3, rows))
+
+
+@pytest.mark.parametrize("values", [[93_553], [-5000, 1e7, 950, 0.1]])
+def test_a_mistyped_target_is_named_and_does_not_ruin_the_fit(values):
+    frame, fresh = near_100(), near_100(6000)[3000:]
+    frame.loc[40 : 39 + len(values), "price"] = values
+    with pytest.warns(TabfitWarning, match=rf"data row 41 \({values[0]:,}\)"):
+        model = Regressor().fit(frame[["a", "b"]], frame["price"])
+    assert rmse(model.predict(fresh), fresh["price"]) < 3.2
+    assert (prepared(frame).fold == UNUSED).sum() == len(values)
+    assert not (prepared(frame, "split.drop_outliers=false").fold == UNUSED).any()
+
+
+def test_a_mistyped_target_feeds_no_lag():
+    frame = daily()
+    frame.loc[100, "temp"] = 2000
+    data = dataset(frame, "features.lags=[1]", "features.scaling=none", target="temp")
+    assert data.x[:, 0].max() < 30
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda f, r: f.assign(price=r.pareto(1.1, len(f))),
+        lambda f, r: f.assign(price=r.lognormal(5, 1, len(f)) * (r.random(len(f)) < 0.004)),
+        lambda f, r: f.assign(
+            kind=np.where(f.index < 4, "palace", "flat"), price=f.price + 9000 * (f.index < 4)
+        ),
+        lambda f, r: f.assign(a=f.a + 500 * (f.index == 7), price=f.price + 4000 * (f.index == 7)),
+        lambda f, r: f.assign(a=f.a + 500 * (f.index == 7)),
+    ],
+    ids=["Pareto", "rare claims", "a rare kind", "as large an input", "only the input is wild"],
+)
+def test_large_values_that_are_real_or_explained_stay(change):
+    for seed in range(5):
+        assert not (prepared(change(near_100(), np.random.default_rng(seed))).fold == UNUSED).any()
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [({"area": np.nan}, "'area' is blank in 1,000 rows"), ({"zone": "new"}, "never saw in 1,000")],
+)
+def test_a_column_that_arrives_blank_or_unseen_widens_the_intervals(change, message):
+    frame = houses(3000)
+    model, fresh = (
+        Regressor().fit(frame[:2000].drop(columns="price"), frame["price"][:2000]),
+        frame[2000:],
+    )
+    with pytest.warns(TabfitWarning, match=message):
+        bounds = model.predict_interval(fresh.assign(**change))
+    assert coverage(bounds, fresh["price"]) == pytest.approx(0.9, abs=0.04)
+    with warnings.catch_warnings(action="error"):
+        assert np.diff(model.predict_interval(fresh)).mean() < np.diff(bounds).mean() / 5
+
+
+def test_no_name_or_single_salary_can_be_read_from_a_model(project, cli):
+    random = np.random.default_rng(0)
+    names = [f"Person_{number:04}x" for number in random.integers(2500, size=1200)]
+    names[:40] = [f"Temp_{number % 4}" for number in range(40)]
+    frame = houses(1200).assign(full_name=names, team=[f"T{number % 60}" for number in range(1200)])
+    frame.to_csv("houses.csv", index=False)
+    cli("train", "model.effort=0.2")
+    folder = Path("mlartifacts/models", runs()[0].data.tags["tabfit.model_id"], "artifacts")
+    contents = [file.read_bytes() for file in folder.rglob("*.*") if not zipfile.is_zipfile(file)]
+    assert b"temp_0" in b"".join(contents)
+    assert b"person_" not in b"".join(contents).lower()
+    assert "Temp" not in (folder / "input_example.json").read_text()
+    # Members' encodings that differ by one fold would give that fold's rows away.
+    encodings = load_file(folder / "weights.safetensors")["blend.main.encoder.target_encoding"]
+    assert encodings.any()
+    assert (encodings == encodings[0]).all()
