@@ -5,7 +5,7 @@ from itertools import product
 from typing import Any
 
 from hydra.core.plugins import Plugins
-from hydra.core.utils import JobReturn, JobStatus
+from hydra.core.utils import JobReturn
 from hydra.plugins.launcher import Launcher
 from hydra.plugins.sweeper import Sweeper
 
@@ -29,11 +29,7 @@ class StackedLauncher(Launcher):
 
     def launch(self, job_overrides: Jobs, initial_job_idx: int) -> Sequence[JobReturn]:
         self._workers = self._workers or self.sweep.resources.enter_context(self.start_workers())
-        results = self.sweep.run_stacked(job_overrides, self._workers)
-        return [
-            JobReturn(overrides=overrides, status=JobStatus.COMPLETED, _return_value=result)
-            for overrides, result in zip(job_overrides, results, strict=True)
-        ]
+        return [result.as_job() for result in self.sweep.run_stacked(job_overrides, self._workers)]
 
 
 class DaskLauncher(StackedLauncher):

@@ -7,7 +7,7 @@ from typing import Any
 
 import optuna
 from hydra.core.override_parser.types import IntervalSweep, RangeSweep
-from hydra.core.utils import JobReturn, JobStatus
+from hydra.core.utils import JobReturn
 from optuna.distributions import (
     BaseDistribution,
     CategoricalDistribution,
@@ -39,9 +39,7 @@ def search(
     study = _open_study(sweep, space, batch_size, seed)
     ended = study.get_trials(deepcopy=False, states=[TrialState.COMPLETE])
     earlier = (Result(*trial.user_attrs["result"])._replace(was_done=True) for trial in ended)
-    batches: list[Sequence[JobReturn]] = [
-        [JobReturn(status=JobStatus.COMPLETED, _return_value=result) for result in earlier]
-    ]
+    batches: list[Sequence[JobReturn]] = [[result.as_job() for result in earlier]]
     count = len(ended)
     sweep.bar.total = max(1, n_trials - count) + 1e-6
     while count < n_trials and (timeout is None or time.monotonic() - started < timeout):

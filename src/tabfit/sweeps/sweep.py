@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from hydra.core.hydra_config import HydraConfig
+from hydra.core.utils import JobReturn, JobStatus
 from mlflow.entities import Run
 from omegaconf import OmegaConf
 
@@ -37,6 +38,12 @@ class Result(NamedTuple):
     error: float | None = None
     problem: str | None = None
     was_done: bool = False
+
+    def as_job(self) -> JobReturn:
+        """As Hydra's launchers hand it to sweepers."""
+        job = JobReturn(status=JobStatus.COMPLETED)
+        job.return_value = self
+        return job
 
 
 class Sweep:
