@@ -23,10 +23,11 @@ features:
   log_target: null
   holidays: null         # a country, such as DE
   lags: null             # earlier values of the target: [1, 2, mean_7]
-  horizon: null
+  horizon: null          # steps to forecast
+  known_ahead: null      # for a forecast, columns whose future is known: [price, promo]
 
 model:
-  name: null             # mlp, mlp_best or linear; the values below apply to that one only
+  name: null             # mlp, mlp_best, linear or forecast; the values below apply to it only
   lr: null
   weight_decay: null
   loss: null             # mse, absolute, huber or quantile

@@ -45,8 +45,10 @@ features:
   calendar: true         # time of day, weekday and season
   holidays: null         # a country or region, such as DE or US-WA
   lags: []               # [1, 2, mean_7] of the target, or {column: [1, 2]}
-  lag_groups: []         # columns that tell one series from another
-  horizon: 1             # lags use only values at least this many steps old
+  lag_groups: []         # columns that tell one series from another; found if empty
+  horizon: 1             # steps to forecast; lags use only values at least this old
+  known_ahead: []        # for model=forecast: columns whose future is known, such as a price
+  season: null           # for model=forecast: the steps in a season; null: from the calendar
 
 # What all models share. The rest is in model/.
 model:

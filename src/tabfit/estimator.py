@@ -34,7 +34,7 @@ class Regressor(RegressorMixin, BaseEstimator):
     """Fits on raw DataFrames. Needs no project, writes no files and keeps no test rows back.
 
     Args:
-        model: a shipped preset: "mlp", "mlp_best", "linear" or "custom".
+        model: a shipped preset: "mlp", "mlp_best", "linear", "forecast" or "custom".
         overrides: settings, as `["model.lr=0.02"]` or `{"model.lr": 0.02}`.
         random_state: the `seed` setting.
 
@@ -70,7 +70,7 @@ class Regressor(RegressorMixin, BaseEstimator):
         prepared = prepare(Frame(frame), settings)
         if _was_sampled_at_random(prepared, settings):
             settings.split.by = "random"
-            prepared = prepared.without_test_rows(settings.split)
+            prepared = prepared.without_test_rows(settings)
         dataset = featurize(prepared, settings)
         for warning in dataset.metadata.warnings:
             warn(warning)

@@ -12,7 +12,7 @@ from tabfit.reading.schema import Schema
 from tabfit.reading.source import Source
 from tabfit.reading.text import find_names
 from tabfit.records import Record
-from tabfit.settings.schema import Settings, SplitSettings
+from tabfit.settings.schema import Settings
 from tabfit.splitters import UNUSED, Splitter, make_split
 from tabfit.table.reading import read_table, remember_sizes
 from tabfit.table.table import Table
@@ -44,9 +44,10 @@ class Prepared:
             return Rows(len(rows), rows.values | {target: y}, rows.levels)
         return rows
 
-    def without_test_rows(self, settings: SplitSettings) -> "Prepared":
+    def without_test_rows(self, settings: Settings) -> "Prepared":
         """The same table with every row available for training."""
-        settings = settings.model_copy(update={"test_size": 0})
+        split = settings.split.model_copy(update={"test_size": 0})
+        settings = settings.model_copy(update={"split": split})
         return Prepared(self.table, *make_split(self.table, settings))
 
     @classmethod
@@ -73,7 +74,7 @@ def prepare(source: Source, settings: Settings, folder: Path | None = None) -> P
     table = read_table(
         source, settings.data, helper_columns(source, settings), folder and folder / "rows.parquet"
     )
-    split, fold, unit = make_split(table, settings.split)
+    split, fold, unit = make_split(table, settings)
     remember_sizes(table, fold >= 0)
     if split.hides_column and split.column:
         group = table.schema.column(split.column)

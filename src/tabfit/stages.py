@@ -61,7 +61,8 @@ def featurize() -> None:
     with replacing(project.FEATURES) as draft:
         about = dataset.featurize(Prepared.load(project.TABLE), _settings(), draft).metadata
     origins = about.features.origins
-    say(f"Made {len(origins):,} features from {len(set(origins)):,} columns.")
+    made = f"Made {len(origins):,} features from {len(set(origins)):,} columns."
+    say(*about.features.describe() or [made])
 
 
 def train() -> None:

@@ -54,11 +54,13 @@ def init(arguments: Namespace) -> None:
         "data.path": f"data/{data.name}",
         "data.target": arguments.target,
     }
+    if arguments.horizon is not None:
+        values = {"model.name": "forecast", "features.horizon": arguments.horizon} | values
     settings = composer.resolve(values)
     # The table is tried first, so that a mistake leaves no half-made project.
     with TemporaryDirectory() as temporary:
         prepared = prepare(open_file(data, settings.data), settings, Path(temporary))
-        warnings = featurize(prepared, settings, Path(temporary)).metadata.warnings
+        metadata = featurize(prepared, settings, Path(temporary)).metadata
     schema = prepared.table.schema
     values = changed_settings(settings, composer) | {
         "data.path": settings.data.path,
@@ -73,7 +75,8 @@ def init(arguments: Namespace) -> None:
         *_left_out(schema),
         *prepared.notes,
         prepared.split.description,
-        *(f"Warning: {warning}" for warning in warnings),
+        *metadata.features.describe(),
+        *(f"Warning: {warning}" for warning in metadata.warnings),
         f"Next: cd {shlex.quote(str(folder))} && dvc repro   (settings are in {PARAMS})",
     )
 

@@ -52,7 +52,7 @@ def _settings(arguments: Namespace) -> Settings:
 
 def _training_notes(table: Table, settings: Settings) -> list[str]:
     try:
-        split, fold, _ = make_split(table, settings.split)
+        split, fold, _ = make_split(table, settings)
     except TabfitError as error:
         return [str(error)]
     leak = find_leak(table.take(subsample(np.flatnonzero(fold >= 0), 3000)), table.schema)

@@ -44,6 +44,7 @@ def build_parser() -> argparse.ArgumentParser:
     init.add_argument("folder", type=Path, metavar="DIR")
     init.add_argument("--data", type=Path, required=True, metavar="FILE")
     init.add_argument("--target", required=True, metavar="COLUMN")
+    init.add_argument("--horizon", type=int, metavar="STEPS", help="forecast every series so far")
 
     inspect = command("inspect", "cli.inspect", "Show how a table is read.", "data.day_first=true")
     inspect.add_argument("file", type=Path, metavar="FILE")

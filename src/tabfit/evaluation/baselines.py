@@ -52,7 +52,7 @@ def _previous_value(data: Dataset, table: Table, settings: Settings) -> np.ndarr
     """The target `features.horizon` timestamps earlier, within each series."""
     recent = data.split.folds - 3  # Enough history, and a fraction of a large table.
     rows = np.flatnonzero((data.fold == TEST) | (data.fold >= max(0, recent)))
-    series = table.hashes([name for step in data.features.steps for name in step.series_columns])
+    series = table.hashes(data.features.series_columns)
     frame = pd.DataFrame({"series": series[rows], "time": data.unit[rows], "y": data.y[rows]}, rows)
     means = frame.groupby(["series", "time"])["y"].mean()
     earlier = means.groupby("series").shift(settings.features.horizon).rename("previous")

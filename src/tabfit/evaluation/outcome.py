@@ -10,6 +10,7 @@ Metrics = dict[str, float]
 BASELINES = {
     "mean": "the mean",
     "previous": "the previous value",
+    "naive": "the seasonal naive forecast",
     "linear": "the linear model",
     "boosting": "gradient boosting",
 }

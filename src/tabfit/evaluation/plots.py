@@ -25,7 +25,7 @@ def _dots(axes: Axes, x: np.ndarray, y: np.ndarray, **look: object) -> None:
     axes.plot(x[shown], y[shown], "o", markeredgewidth=0, rasterized=True, **look)  # type: ignore[arg-type]
 
 
-def _date_axis(axes: Axes) -> None:
+def date_axis(axes: Axes) -> None:
     axes.xaxis.set_major_locator(locator := AutoDateLocator(minticks=3, maxticks=7))
     axes.xaxis.set_major_formatter(ConciseDateFormatter(locator))
 
@@ -81,7 +81,7 @@ def columns_over_time(
             test_period = date2num([np.datetime64(int(test_from), "s"), np.nanmax(times)])
             axes.axvspan(*test_period, color=ORANGE, alpha=0.12, linewidth=0)
         axes.set_title(shortened(name))
-        _date_axis(axes)
+        date_axis(axes)
     return figure
 
 
@@ -142,7 +142,7 @@ def forecast(found: Diagnostics, datetime: str) -> Figure:
     _dots(axes, times, actual, color=ORANGE, alpha=1, markersize=3, label="actual")
     axes.set(title="The newest test rows", ylabel=shortened(found.predictor.schema.target))
     axes.legend(loc="lower right", bbox_to_anchor=(1, 0.98), ncols=3)
-    _date_axis(axes)
+    date_axis(axes)
     return figure
 
 

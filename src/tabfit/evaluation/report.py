@@ -3,6 +3,7 @@
 import base64
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import jinja2
 import numpy as np
@@ -25,6 +26,8 @@ MOST_COLUMNS, MOST_COEFFICIENTS, MOST_OVER_TIME = 100, 40, 6
 
 class Report:
     """`predictor` is the model that was scored: one that has not seen the test rows."""
+
+    template = "report.html"
 
     def __init__(
         self, outcome: Outcome, predictor: Predictor, prepared: Prepared, data: Dataset
@@ -73,28 +76,35 @@ class Report:
             lstrip_blocks=True,
         )
         environment.filters["cell"] = lambda value: cell_text(value)[:80]
-        outcome, ranked = self._outcome, list(self._importance)
-        slopes, intercept = self._predictor.coefficients() or ({}, None)
-        return environment.get_template("report.html").render(
+        outcome = self._outcome
+        return environment.get_template(self.template).render(
             outcome=outcome,
             verdict=verdict,
             target=self._predictor.schema.target,
             bars=verdict.bars(outcome),
             warnings=self._data.metadata.warnings,
-            notes=self._prepared.notes,
+            notes=[*self._prepared.notes, *self._data.features.describe()],
             split=self._prepared.split,
             table=summarise(self._prepared.table),
             most_columns=MOST_COLUMNS,
-            part=self._found.part,
-            examined=len(self._found.y),
             images={name: _data_uri(picture) for name, picture in self.pictures.items()},
-            worst_rows=self._found.worst_rows(ranked[:5]),
-            segments=self._found.worst_segments(ranked[:30]),
-            slopes=list(slopes.items()),
-            most_slopes=MOST_COEFFICIENTS,
-            intercept=intercept,
             network=self._predictor.network.summary(),
+            **self._details(),
         )
+
+    def _details(self) -> dict[str, Any]:
+        """What the template's block of errors shows."""
+        ranked = list(self._importance)
+        slopes, intercept = self._predictor.coefficients() or ({}, None)
+        return {
+            "part": self._found.part,
+            "examined": len(self._found.y),
+            "worst_rows": self._found.worst_rows(ranked[:5]),
+            "segments": self._found.worst_segments(ranked[:30]),
+            "slopes": list(slopes.items()),
+            "most_slopes": MOST_COEFFICIENTS,
+            "intercept": intercept,
+        }
 
 
 def _data_uri(picture: Picture) -> str:

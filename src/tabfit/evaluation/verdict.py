@@ -35,6 +35,18 @@ def headline(outcome: Outcome) -> str:
     return f"{PARTS[part]} {', '.join(texts.values())}."
 
 
+def scaled_errors(outcome: Outcome) -> str | None:
+    """MASE, in which every series counts alike. It comes first, as does a win of the naive."""
+    figure = f"{outcome.judged_on}_mase"
+    if figure not in outcome.metrics:
+        return None
+    error, naive = outcome.metrics[figure], outcome.metrics[f"baseline_naive_{figure}"]
+    part, ours, theirs = PARTS[outcome.judged_on], cell_text(error), cell_text(naive)
+    if naive < error:
+        return f"The seasonal naive forecast wins: its MASE is {theirs}, and this model's {ours}."
+    return f"{part} MASE {ours}, against {theirs} for the seasonal naive forecast."
+
+
 def subjects(outcome: Outcome) -> str | None:
     """Both errors, where rows repeat subjects."""
     errors = {
@@ -97,6 +109,7 @@ def coverage(outcome: Outcome) -> str | None:
 def summary_lines(outcome: Outcome) -> list[str]:
     baselines = f"Baselines' {outcome.metric_label}: {errors_text(rivals(outcome))}."
     lines = [
+        scaled_errors(outcome),
         headline(outcome),
         subjects(outcome),
         baselines,

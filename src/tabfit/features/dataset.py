@@ -26,6 +26,7 @@ SAMPLE_ROWS = 200_000
 LARGE_ROWS = 200_000
 MAPPED_BYTES = 1 << 28
 ARRAYS = ("x", "y", "weight", "fold", "unit", "subject")
+STEP_ARRAY = ".step.npy"
 
 
 class Metadata(FrozenRecord):
@@ -51,6 +52,8 @@ class Dataset:
     """Empty unless rows repeat subjects."""
     masked: Mapping[int, float] = field(default_factory=dict)
     """Columns of `x` that `take` sets to one value."""
+    arrays: Mapping[str, np.ndarray] = field(default_factory=dict)
+    """The feature steps' `training_arrays`."""
 
     @property
     def split(self) -> Splitter:
@@ -116,7 +119,9 @@ class Dataset:
     def load(cls, folder: Path) -> "Dataset":
         metadata = Metadata.model_validate_json((folder / "features.json").read_bytes())
         arrays = {name: np.load(folder / f"{name}.npy", mmap_mode="r") for name in ARRAYS}
-        return cls(metadata, **{name: np.asarray(array) for name, array in arrays.items()})  # type: ignore[arg-type]
+        files = folder.glob(f"*{STEP_ARRAY}")
+        further = {f.name.removesuffix(STEP_ARRAY): np.asarray(np.load(f, "r")) for f in files}
+        return cls(metadata, **{k: np.asarray(v) for k, v in arrays.items()}, arrays=further)  # type: ignore[arg-type]
 
 
 def featurize(prepared: Prepared, settings: Settings, folder: Path | None = None) -> Dataset:
@@ -130,7 +135,11 @@ def featurize(prepared: Prepared, settings: Settings, folder: Path | None = None
     sample = TrainingSample(table.take(sampled), counts, prepared, settings)
     features = Features.fit(sample)
 
-    leak, used = find_leak(sample.rows, schema), {column.name for column in features.inputs}
+    # Where series differ in size, their names all but give the target, and that is no leak.
+    harmless = set(features.history_columns) - set(features.required_columns)
+    harmless.update(features.series_columns)
+    leak = [name for name in find_leak(sample.rows, schema) if name not in harmless]
+    used = {column.name for column in features.inputs}
     metadata = Metadata(
         table_schema=schema,
         split=prepared.split,
@@ -148,8 +157,9 @@ def featurize(prepared: Prepared, settings: Settings, folder: Path | None = None
     y = table.columns(schema.target).values[schema.target]
     arrays = (y, weight, prepared.fold, prepared.unit, subject)
     batches = (features.transform(rows).x for rows in table.batches())
+    further = {k: v for step in features.steps for k, v in step.training_arrays(prepared).items()}
     if folder is None:
-        return Dataset(metadata, np.concatenate(list(batches)), *arrays)
+        return Dataset(metadata, np.concatenate(list(batches)), *arrays, arrays=further)
 
     folder.mkdir(parents=True, exist_ok=True)
     # Appended rather than mapped: a full disk is then an error, not a crash.
@@ -161,6 +171,8 @@ def featurize(prepared: Prepared, settings: Settings, folder: Path | None = None
         file.writelines(batch.data for batch in batches)
     for stem, array in zip(ARRAYS[1:], arrays, strict=True):
         np.save(folder / f"{stem}.npy", array)
+    for stem, array in further.items():
+        np.save(folder / f"{stem}{STEP_ARRAY}", array)
     (folder / "features.json").write_text(metadata.model_dump_json(), encoding="utf-8")
     return Dataset.load(folder)
 

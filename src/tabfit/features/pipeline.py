@@ -60,10 +60,13 @@ class Features(FrozenRecord):
     def fit(cls, sample: TrainingSample) -> Self:
         """Whatever does not vary among the training rows is left out."""
         kinds = sorted(map(FeatureStep.named, kind_names("steps")), key=lambda kind: kind.order)
-        features = cls(
-            steps=[step for kind in kinds if (step := kind.fit(sample))],
-            standardise_one_hot=sample.settings.features.scaling == "standard",
-        )
+        steps: list[FeatureStep] = []
+        for step in filter(None, (kind.fit(sample) for kind in kinds)):
+            steps.append(step)
+            if step.is_exclusive:
+                break
+        is_standard = sample.settings.features.scaling == "standard"
+        features = cls(steps=steps, standardise_one_hot=is_standard)
         if features.history_columns:
             features = features.with_history(sample.prepared.history(features.history_columns))
         inputs = [
@@ -77,6 +80,9 @@ class Features(FrozenRecord):
         gaps, rows = features.transform(sample.rows).gaps, len(sample.rows)
         common = {o for o, gap in gaps.items() if gap.sum() >= max(FEWEST_GAPS, RARE_GAPS * rows)}
         features = features.replace(complete=[o for o in features.origin_names if o not in common])
+        # A series is a subject whose level comes from its history.
+        if features.series_columns or any(step.is_exclusive for step in steps):
+            return features
         subjects = Subjects.find(sample, features.required_columns)
         return features._with_subjects(subjects, sample.rows) if subjects else features
 
@@ -129,6 +135,9 @@ class Features(FrozenRecord):
             self._scale(values, x[: len(self.inputs), None])
         return x
 
+    def describe(self) -> list[str]:
+        return [line for step in self.steps for line in step.describe()]
+
     def step_of(self, origin: str) -> FeatureStep:
         return next(step for step in self.steps if origin in step.origins)
 
@@ -150,6 +159,10 @@ class Features(FrozenRecord):
     @property
     def history_columns(self) -> list[str]:
         return list(dict.fromkeys(name for step in self.steps for name in step.history_columns))
+
+    @property
+    def series_columns(self) -> list[str]:
+        return [name for step in self.steps for name in step.series_columns]
 
     @property
     def origins(self) -> list[str]:

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from pkgutil import resolve_name
 from typing import NamedTuple
 
 import numpy as np
@@ -42,7 +43,7 @@ class Fit:
 class Fits(NamedTuple):
     trials: list[Fit | Diverged]
     """One that diverges fails alone."""
-    baseline: Fit
+    baseline: Fit | None
     """Ridge regression with the same objective, features and folds, without intervals."""
 
 
@@ -68,8 +69,10 @@ def fit_trials(
     started, settings, rows = time.perf_counter(), trials[0], dataset.train_rows
     check_trainer_settings(settings.trainer)
     models = [build_model(trial) for trial in trials]
-    objective = Objective.of(settings).fit(dataset.y[rows], dataset.counts[rows], settings)
     metric = _usable_metric(dataset, settings)
+    if fitter := models[0].fitter:
+        return resolve_name(fitter)(models, dataset, trials, monitors or Monitors())
+    objective = Objective.of(settings).fit(dataset.y[rows], dataset.counts[rows], settings)
 
     networks = _train_networks(models, dataset, objective, settings, monitors or Monitors())
     for_new = None
@@ -90,7 +93,7 @@ def fit_trials(
         return with_intervals(with_extrapolation(found, models[trial].blend), trials[trial])
 
     def result(trial: int) -> Fit | Diverged:
-        fitted, spec = networks.trials[trial], _model_spec(dataset, trials[trial])
+        fitted, spec = networks.trials[trial], model_spec(dataset, trials[trial])
         if fitted.diverged or (for_new and for_new.trials[trial].diverged):
             lr = models[trial].lr
             return Diverged(
@@ -112,7 +115,7 @@ def fit_trials(
 
     ridge = blend_models({"main": networks.ridge}, dataset, objective, metric)
     ridge = match_total(ridge, settings, metric)
-    baseline = Predictor(_model_spec(dataset, settings), ridge.blend)
+    baseline = Predictor(model_spec(dataset, settings), ridge.blend)
     return Fits(list(map(result, range(len(trials)))), Fit(baseline, ridge.rows, ridge.predictions))
 
 
@@ -145,13 +148,12 @@ def _usable_metric(dataset: Dataset, settings: Settings) -> Metric:
     return metric
 
 
-def _model_spec(dataset: Dataset, settings: Settings) -> ModelSpec:
+def model_spec(dataset: Dataset, settings: Settings) -> ModelSpec:
     """The schema keeps only the spellings of levels that are stored anyway."""
     features, schema = dataset.features, dataset.metadata.table_schema.model_copy(deep=True)
     stored = {vocabulary.column: set(vocabulary.keys) for vocabulary in features.vocabularies}
-    series = {name for step in features.steps for name in step.series_columns}
     for column in schema.columns:
-        if column.name not in series:
+        if column.name not in features.series_columns:
             keys = stored.get(column.name, ())
             column.spellings = {k: text for k, text in column.spellings.items() if k in keys}
     profiles, level = dataset.metadata.profiles, settings.intervals.level

@@ -65,6 +65,8 @@ class Model(ModelSettings):
 
     stackable: ClassVar[tuple[str, ...]] = ()
     """Trials that differ in no other settings can be given to `fit` together."""
+    fitter: ClassVar[str | None] = None
+    """For a model that does not predict row by row, what takes the place of `fit_trials`."""
 
     seed: int = 0
     blend: bool = False
@@ -165,21 +167,7 @@ def train_ensemble(
         model.initialise(network, list(map(generator, data.member_seeds)), torch.from_numpy(sample))
         clip = settings.get("gradient_clip_val")
         module = model.module_class(network, trials, objective, data, precision, clip)
-
-        callbacks, checkpoint = [Progress(monitors)], monitors.checkpoint
-        saving = [TimedCheckpoint(checkpoint, settings["checkpoint_seconds"])] if checkpoint else []
-        logger = CurveLogger(lambda: module.position)
-        trainer = build_trainer(
-            settings,
-            [*callbacks, *saving],
-            [logger] if has_user_hooks(settings) else [],
-            max_epochs=len(schedule.check_steps),
-            limit_val_batches=int(data.val_index.size > 0),
-        )
-        resumed = checkpoint if checkpoint and checkpoint.exists() else None
-        run_trainer(trainer, module, datamodule=data, ckpt_path=resumed)
-
-        network.to(trainer.strategy.root_device)  # Lightning has moved it off the device.
+        logged = run_module(module, settings, monitors)
         outputs = _out_of_fold(network, data, precision)
         network.cpu()
         encoded.release()
@@ -193,12 +181,30 @@ def train_ensemble(
                 network.select(predicting, encoded.final_encoding),
                 val_rows,
                 out_of_fold,
-                logger.curves | module.curves[trial],
+                logged | module.curves[trial],
                 module.facts(trial),
                 module.diverged(trial) or not np.isfinite(out_of_fold).all(),
             )
         )
     return results
+
+
+def run_module(module: EnsembleModule, settings: TrainerSettings, monitors: Monitors) -> Curves:
+    """Train it, and leave it on its device. Returns what the user's callbacks logged."""
+    callbacks, checkpoint = [Progress(monitors)], monitors.checkpoint
+    saving = [TimedCheckpoint(checkpoint, settings["checkpoint_seconds"])] if checkpoint else []
+    logger = CurveLogger(lambda: module.position)
+    trainer = build_trainer(
+        settings,
+        [*callbacks, *saving],
+        [logger] if has_user_hooks(settings) else [],
+        max_epochs=len(module.schedule.check_steps),
+        limit_val_batches=int(module.data.val_index.size > 0),
+    )
+    resumed = checkpoint if checkpoint and checkpoint.exists() else None
+    run_trainer(trainer, module, datamodule=module.data, ckpt_path=resumed)
+    module.network.to(trainer.strategy.root_device)  # Lightning has moved it off the device.
+    return logger.curves
 
 
 @torch.no_grad()

@@ -32,6 +32,8 @@ class Architecture(Kind):
 
     requirements: ClassVar[tuple[str, ...]] = ()
     """Packages that predicting needs for this kind only."""
+    predictor: ClassVar[str] = "tabfit.predictor.predictor.Predictor"
+    """The class that a saved model of this kind is loaded as."""
 
     members: int
 

@@ -19,6 +19,8 @@ from tabfit.table.summary import cell_text
 class Export:
     def __init__(self, predictor: Predictor, level: float | None, explained: bool) -> None:
         self._predictor, self._level, self._explained = predictor, predictor.level(level), explained
+        if explained and not predictor.can_explain:
+            raise TabfitError("--explain is for models that predict from one row's columns.")
         self._checks = predictor.input_checks()
         self._rows = 0
         self._scored = np.zeros(4)

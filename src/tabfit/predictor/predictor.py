@@ -1,16 +1,16 @@
 """A trained model."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
 
-from tabfit.errors import TabfitError, warn
+from tabfit.errors import TabfitError, listing, warn
 from tabfit.features.pipeline import Features, Matrix
 from tabfit.features.scaling import Profile
 from tabfit.networks import BatchedEnsemble
@@ -51,6 +51,11 @@ class Batch(NamedTuple):
 @dataclass(frozen=True, eq=False)
 class Predictor:
     """Predicts from a DataFrame of raw rows, a list of dicts, or the path of a table."""
+
+    scorer: ClassVar[str | None] = None
+    """For a model that does not predict row by row, what scores it."""
+    report: ClassVar[str] = "tabfit.evaluation.report.Report"
+    can_explain: ClassVar[bool] = True
 
     spec: ModelSpec
     blend: Blend
@@ -160,12 +165,32 @@ class Predictor:
         """`scored` also reads the target, where it is given, to compare with."""
         extra = [c for c in self.schema.with_role("target") if scored and c not in self.optional]
         parser = ColumnParser(source, self.schema, reading, self.required, self.optional, extra)
-        features, names = self.features, self.features.history_columns
+        transform: Callable[[Rows], Matrix] = self.features.transform
+        names = self.features.history_columns
         # A row may draw on any other, so the few columns of history are read first.
         if names and (history := [rows.only(names) for _, rows in parser.batches()]):
-            features = features.with_history(Rows.join(history))
+            transform = self.transformer(Rows.join(history))
         for cells, rows in parser.batches():
-            yield Batch(cells, rows, features.transform(rows))
+            yield Batch(cells, rows, transform(rows))
+
+    def transformer(self, history: Rows) -> Callable[[Rows], Matrix]:
+        """For the batches of one input, whose columns of history are given."""
+        return self.features.with_history(history).transform
+
+    def future_rows(self) -> Rows:
+        """The dates and series that follow the stored history."""
+        rows = next(filter(None, (step.future_rows() for step in self.features.steps)), None)
+        if rows is None:
+            raise TabfitError(
+                "Give a FILE to predict. Only model=forecast, or a model with lags, forecasts "
+                "without one."
+            )
+        given = {*rows.values, *rows.levels}
+        if absent := [name for name in self.features.required_columns if name not in given]:
+            raise TabfitError(
+                f"Give a FILE with the next rows: this model also needs {listing(absent)}."
+            )
+        return rows
 
     def input_checks(self) -> InputChecks:
         return InputChecks(self.features, self.spec.profiles)

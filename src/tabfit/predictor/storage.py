@@ -4,6 +4,7 @@ import hashlib
 import json
 from collections.abc import Mapping
 from pathlib import Path
+from pkgutil import resolve_name
 
 import safetensors.torch
 from torch import nn
@@ -62,7 +63,8 @@ def load_predictor(folder: Path) -> Predictor:
         for name, blend in blend_specs.items()
     }
     _as_module(blends).load_state_dict(tensors)
-    return Predictor(model_spec, **blends)
+    architecture = blends["blend"].spec.parts["main"].architecture
+    return resolve_name(architecture.predictor)(model_spec, **blends)
 
 
 def _as_module(blends: Mapping[str, Blend]) -> nn.Module:

@@ -31,7 +31,7 @@ from tabfit.reading.text import (
 )
 from tabfit.settings.schema import ReadingSettings
 
-SPELLINGS = 200
+SPELLINGS = 100_000  # A forecast names every series as it was written.
 PART_RANGES = {
     "year": (1500, 2499),
     "month": (1, 12),

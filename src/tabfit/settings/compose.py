@@ -20,7 +20,7 @@ from tabfit.settings.schema import BY_COLUMN, Settings, flatten, key_path, valid
 Values = dict[str, Any]
 
 # They hold names of files and columns, and a name may look like an interpolation.
-NAME_KEYS = ("data.", "split.column", "features.lag")
+NAME_KEYS = ("data.", "split.column", "features.lag", "features.known_ahead")
 OBJECT_LISTS = ("callbacks", "logger")
 
 
@@ -61,6 +61,8 @@ class Composer:
 
         tree = self.conf.completed(tree) | {"experiment": experiment}
         self._interpolate(tree)
+        if tree["split"].get("by") == "auto":
+            tree["split"]["by"] = tree["model"].get("splitter", "auto")
         for name in tree["trainer"].keys() & OBJECT_LISTS:
             tree["trainer"][name] = _object_list(tree["trainer"][name], f"trainer.{name}")
         return validated(Settings, tree)

@@ -22,6 +22,7 @@ FIRST_STAGE = {
     "evaluate": ("*/report*", "*/plots.py", "*/canvas.py", "*/diagnostics.py", "*/verdict.py"),
     "train": (
         *("fitting/*", "models/*", "networks/*", "predictor/*", "training/*"),
+        "forecasting/*",
         *("evaluation/*", "tracking/*", "workflow/*"),
     ),
     "featurize": ("features/*", "steps/*"),
@@ -53,6 +54,9 @@ def stage_digests(settings: Settings) -> dict[str, str]:
     }
     # The dvc.yaml of a project made by 0.1.0 does not list `metric`.
     digests["train"] = digest(digests["train"], theirs, settings.metric)
+    if settings.split.by == "rolling":  # Nor do its parameters of `prepare` hold these.
+        planned = settings.features.model_dump(include={"horizon", "season"})
+        digests["prepare"] = digest(digests["prepare"], planned)
     return digests
 
 

@@ -77,6 +77,8 @@ class FeatureSettings(Record):
     lags: Annotated[dict[str, Lags] | Lags, OneOrMany]
     lag_groups: Names
     horizon: Count
+    known_ahead: Names = Field(default_factory=list)
+    season: Count | None = None
 
 
 class ModelSettings(Record):

@@ -10,7 +10,7 @@ import pandas as pd
 
 from tabfit.errors import TabfitError, counted
 from tabfit.records import Kind
-from tabfit.settings.schema import SplitSettings
+from tabfit.settings.schema import Settings, SplitSettings
 from tabfit.table.outliers import find_outliers, outlier_warning
 from tabfit.table.table import Table, usable_rows
 
@@ -38,6 +38,7 @@ class Splitter(Kind):
     hides_column: ClassVar[bool] = False
     """Whether `column` is no feature, as its values in the test rows are unseen by design."""
     holds_rows_out: ClassVar[bool] = True
+    finds_outliers: ClassVar[bool] = True
     baselines: ClassVar[tuple[str, ...]] = ("boosting",)
     """Those scored on the test rows, besides a constant and the linear model."""
 
@@ -98,19 +99,19 @@ class Splitter(Kind):
         return f"{self.train_rows:,} rows train, {self.test_rows:,} test"
 
     def split(
-        self, table: Table, settings: SplitSettings, usable: np.ndarray, notes: list[str]
+        self, table: Table, settings: Settings, usable: np.ndarray, notes: list[str]
     ) -> tuple[Self, np.ndarray, np.ndarray]:
         """The splitter with its sizes and, for each row, its fold and its unit."""
         keys = self.keys(table, usable, notes)
         usable = usable & ~np.isnan(keys)
-        units = self.order(keys[usable], settings.seed)
+        units = self.order(keys[usable], settings.split.seed)
         if len(sizes := np.bincount(units)) < self.min_units:
             raise TabfitError(
                 f"The table has {counted(len(sizes), self.unit_name)} with a target; training "
                 f"needs at least {self.min_units}."
             )
         fold, unit = np.full(table.count, UNUSED, np.int8), np.zeros(table.count, np.int32)
-        fold[usable], unit[usable] = self.divide(sizes, settings)[units], units
+        fold[usable], unit[usable] = self.divide(sizes, settings.split)[units], units
         sized = self.replace(
             folds=int(fold.max()) + 1,
             train_rows=int((fold >= 0).sum()),
@@ -120,12 +121,13 @@ class Splitter(Kind):
         return sized, fold, unit
 
 
-def make_split(table: Table, settings: SplitSettings) -> tuple[Splitter, np.ndarray, np.ndarray]:
+def make_split(table: Table, settings: Settings) -> tuple[Splitter, np.ndarray, np.ndarray]:
     """The splitter that `split.by` names and, for each row, its fold and its unit."""
     usable, notes = usable_rows(table)
-    splitter = Splitter.named(settings.by).for_table(table, settings, usable)
+    splitter = Splitter.named(settings.split.by).for_table(table, settings.split, usable)
     splitter, fold, unit = splitter.split(table, settings, usable, notes)
-    if settings.drop_outliers and len(found := find_outliers(table, fold >= 0, fold == TEST)):
+    drops_outliers = settings.split.drop_outliers and splitter.finds_outliers
+    if drops_outliers and len(found := find_outliers(table, fold >= 0, fold == TEST)):
         in_test = int((fold[found] == TEST).sum())
         fold[found] = UNUSED
         splitter = splitter.replace(

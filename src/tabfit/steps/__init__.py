@@ -112,6 +112,8 @@ class FeatureStep(Kind):
 
     order: ClassVar[int]
     """Steps with a lower one come first in the feature matrix."""
+    is_exclusive: ClassVar[bool] = False
+    """If so, and it fits, no later step is tried."""
 
     @classmethod
     def fit(cls, sample: TrainingSample) -> Self | None:
@@ -150,6 +152,10 @@ class FeatureStep(Kind):
         """The step, knowing the `history_columns` of all rows that it is about to transform."""
         return self
 
+    def training_arrays(self, prepared: Prepared) -> dict[str, np.ndarray]:
+        """What a model needs of the table beside the matrix, as `Dataset.arrays`."""
+        return {}
+
     def future_rows(self) -> Rows | None:
         """The rows that follow the stored history, if the step has one."""
         return None
@@ -157,6 +163,10 @@ class FeatureStep(Kind):
     @property
     def series_columns(self) -> list[str]:
         """The columns that tell series apart."""
+        return []
+
+    def describe(self) -> list[str]:
+        """What it found out about the table, for the user to check."""
         return []
 
     def fit_warnings(self, used: set[str]) -> Iterator[str]:

@@ -12,7 +12,7 @@ from mlflow.exceptions import MlflowException
 from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 
 from tabfit.errors import TabfitError
-from tabfit.evaluation.outcome import Outcome
+from tabfit.evaluation.outcome import BASELINES, Outcome
 from tabfit.objectives import Objective
 from tabfit.settings.project import project_folder
 from tabfit.table.summary import cell_text
@@ -143,6 +143,7 @@ def check_promotion(store: Store, run: Run) -> list[str]:
         )
     constant = Objective.named(run.data.params["model.loss"]).constant_name
     rivals = {constant: run.data.metrics.get(f"baseline_mean_{figure}")}
+    rivals[BASELINES["naive"]] = run.data.metrics.get(f"baseline_naive_{figure}")
     if champion := champion_run(store, registered_name(store, run)):
         label = f"the champion, {champion.info.run_name}"
         if champion.data.tags.get(tags.TASK) != run.data.tags[tags.TASK]:

@@ -5,10 +5,10 @@ import io
 import json
 from contextlib import suppress
 from pathlib import Path
+from pkgutil import resolve_name
 
 from tabfit.errors import TabfitError
 from tabfit.evaluation.outcome import Outcome
-from tabfit.evaluation.report import Report
 from tabfit.evaluation.verdict import summary_lines
 from tabfit.files import replacing
 from tabfit.predictor.predictor import Predictor
@@ -21,7 +21,7 @@ SHOWN_COEFFICIENTS = 4
 
 def evaluate(outcome: Outcome, scored: Predictor, inputs: Inputs) -> dict[str, bytes]:
     """The result files, by name."""
-    report = Report(outcome, scored, inputs.prepared, inputs.dataset)
+    report = resolve_name(scored.report)(outcome, scored, inputs.prepared, inputs.dataset)
     # Timings would make every rerun look like a change.
     metrics = {name: value for name, value in outcome.metrics.items() if name != "train_seconds"}
     return {

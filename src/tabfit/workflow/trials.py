@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pkgutil import resolve_name
 
 from tabfit.evaluation.baselines import constant_baseline, costly_baselines
 from tabfit.evaluation.outcome import Metrics, Outcome
@@ -30,13 +31,17 @@ def train_trials(
     metric, subjects = ranking_metric(trials[0]), dataset.features.subjects
 
     def scores(result: Fit) -> Metrics:
+        if scorer := result.predictor.scorer:
+            return resolve_name(scorer)(result, dataset, metric)
         return score(result.predictor, dataset, result.val_rows, result.val_predictions, metric)
 
-    baselines = constant_baseline(dataset, ridge.val_rows, trials[0]) | {
-        f"baseline_linear_{key}": error
-        for key, error in scores(ridge).items()
-        if key.partition("_")[2] in (*METRICS, metric.name)
-    }
+    baselines: Metrics = {}
+    if ridge:
+        baselines = constant_baseline(dataset, ridge.val_rows, trials[0]) | {
+            f"baseline_linear_{key}": error
+            for key, error in scores(ridge).items()
+            if key.partition("_")[2] in (*METRICS, metric.name)
+        }
 
     def scored(settings: Settings, result: Fit) -> Trained:
         outcome = Outcome(
@@ -63,5 +68,5 @@ def add_costly_baselines(outcome: Outcome, inputs: Inputs) -> None:
 def refit(prepared: Prepared, settings: Settings, monitors: Monitors | None = None) -> Predictor:
     """The same settings, features and intervals included, on the training and the test rows."""
     with workspace() as folder:
-        dataset = featurize(prepared.without_test_rows(settings.split), settings, folder)
+        dataset = featurize(prepared.without_test_rows(settings), settings, folder)
         return fit(dataset, settings, monitors).predictor

@@ -1,0 +1,1 @@
+"""The parts of `model=forecast` that predicting needs too: windows, features and intervals."""

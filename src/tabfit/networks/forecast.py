@@ -1,0 +1,111 @@
+"""The forecasting ensemble: five forecasts of each window, their blend, and the stored history."""
+
+from functools import cached_property
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from tabfit.features.pipeline import Features
+from tabfit.forecasting.windows import SCALINGS, Inputs, Windows
+from tabfit.networks import Architecture, BatchedEnsemble
+from tabfit.networks.window import WindowArchitecture, WindowMlp
+from tabfit.records import FrozenRecord
+from tabfit.series.panel import Panel
+from tabfit.steps.series import SeriesStep
+
+COMPONENTS = ("window", "row", "linear", "theta", "naive")
+HISTORY_TYPES = {"first": torch.long, "offsets": torch.long, "y": torch.double}
+
+
+class ErrorSizes(FrozenRecord):
+    """The size of error to expect, up to a factor. It scales with the window and the step."""
+
+    growth: float = 0.5
+    """The power of the step."""
+    power: float = 0.5
+    """Of the forecast, relative to the window's level: a busy hour varies more than a quiet one."""
+    noise: float = 0
+    """A typical deviation as a share of the level, for a series too short to show its own."""
+
+    def of(self, forecast: Tensor, summary: Tensor, steps: Tensor) -> Tensor:
+        """`summary` is that of `Windows`. `steps` count from 0."""
+        deviation, level, count = summary.unbind(-1)
+        deviation = deviation + 2 * self.noise * level / (1 + count) ** 1.5
+        relative = ((forecast.abs() + deviation) / (level + deviation)).nan_to_num(0)
+        return deviation * relative**self.power * (steps + 1) ** self.growth
+
+
+class ForecastArchitecture(Architecture):
+    predictor = "tabfit.predictor.forecaster.Forecaster"
+
+    window: WindowArchitecture
+    row: WindowArchitecture
+    shares: dict[str, float] = {}
+    """Of the COMPONENTS in the blend."""
+    error_sizes: ErrorSizes = ErrorSizes()
+    history_shapes: dict[str, list[int]] = {}
+
+    def build(self, features: Features) -> "ForecastEnsemble":
+        return ForecastEnsemble(self, features)
+
+
+class ForecastEnsemble(BatchedEnsemble):
+    architecture: ForecastArchitecture
+    linear: Tensor
+    floors: Tensor
+
+    def __init__(self, architecture: ForecastArchitecture, features: Features) -> None:
+        super().__init__(architecture, Features(steps=[]))
+        self.step = series_step(features)
+        self.window, self.row = architecture.window.build(), architecture.row.build()
+        inputs, *_, outputs = architecture.window.sizes
+        self.register_buffer("linear", torch.zeros(inputs + 1, outputs))
+        # For each series, and last for a new one: 0 if it was never negative, else -inf.
+        self.register_buffer("floors", torch.zeros(len(self.step.keys) + 1))
+        for name, shape in architecture.history_shapes.items():
+            self.register_buffer(name, torch.zeros(shape, dtype=HISTORY_TYPES.get(name)))
+
+    @cached_property
+    def history(self) -> Panel:
+        names = self.architecture.history_shapes
+        return Panel(**{name: self.get_buffer(name).numpy() for name in names})
+
+    @torch.no_grad()
+    def components(self, windows: Windows) -> Tensor:
+        """[COMPONENTS, windows, horizon], in the target's units."""
+        inputs = windows.window_inputs()
+        steps = np.tile(np.arange(self.step.horizon), (len(windows), 1))
+        linear = torch.addmm(self.linear[-1], inputs.x[0], self.linear[:-1])
+        return torch.stack(
+            [
+                _mean_forecast(self.window, inputs, windows.scales),
+                _mean_forecast(self.row, windows.row_inputs(steps), windows.scales),
+                inputs.base + linear * windows.scales[0],
+                inputs.base,
+                windows.seasonal_naive(),
+            ]
+        )
+
+    def blended(self, components: Tensor) -> Tensor:
+        shares = components.new_tensor([self.architecture.shares[name] for name in COMPONENTS])
+        return torch.tensordot(shares, components, dims=1)
+
+    def summary(self) -> str:
+        shares = self.architecture.shares
+        lines = [f"Blend: {', '.join(f'{name} {shares[name]:.0%}' for name in COMPONENTS)}"]
+        for name in ("window", "row"):
+            network = getattr(self.architecture, name)
+            sizes = " → ".join(map(str, network.sizes))
+            lines.append(f"{name.capitalize()} MLP: {network.members} members of {sizes}")
+        return "\n".join([*lines, f"History: up to {self.step.memory:,} steps of each series"])
+
+
+def series_step(features: Features) -> SeriesStep:
+    return next(step for step in features.steps if isinstance(step, SeriesStep))
+
+
+def _mean_forecast(network: WindowMlp, inputs: Inputs, scales: Tensor) -> Tensor:
+    scaling = torch.arange(network.members) % SCALINGS
+    outputs = network(network.named_weights(), (inputs.x[scaling].flatten(1, -2),))
+    return inputs.base + (outputs.view(-1, *inputs.base.shape) * scales[scaling]).mean(0)
