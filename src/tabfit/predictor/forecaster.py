@@ -166,7 +166,9 @@ class Forecaster(Predictor):
             forecast, due = network.blended(network.components(windows)), rounds == turn
             forecasts[due] = forecast[np.searchsorted(running, window[due]), ahead[due]]
             if (is_needed := np.isin(running, window[rounds > turn])).any():
-                y = torch.cat([windows.y, forecast], 1)[:, -step.lookback :][is_needed]
+                y = torch.cat([windows.y, forecast], 1)[
+                    torch.from_numpy(is_needed), -step.lookback :
+                ]
                 running = running[is_needed]
                 origins = newest[running] + 1 + (turn + 1) * step.horizon
                 windows = Windows(step, panel, series[running], origins, y)
