@@ -30,6 +30,6 @@ model:
   name: null             # mlp, mlp_best, linear or forecast; the values below apply to it only
   lr: null
   weight_decay: null
-  loss: null             # mse, absolute, huber or quantile
+  loss: null             # mse, absolute, huber, quantile, poisson, gamma or tweedie
   epochs: null
   batch_size: null

@@ -16,6 +16,7 @@ data:
   path: data/seattle.csv
   target: actual
   weight: null           # a column of sample weights
+  exposure: null         # a column that the target is in proportion to, such as years insured
   drop: []               # columns to leave out
   roles: {}              # column: number, category or date
   keep_case: []          # columns in which `AA` and `Aa` are two categories
@@ -52,9 +53,11 @@ features:
 
 # What all models share. The rest is in model/.
 model:
-  loss: mse              # mse, absolute, huber or quantile
+  loss: mse              # mse, absolute, huber or quantile; for counts and costs poisson, gamma or tweedie
   huber_delta: 1.0       # in standard deviations of the target, if that is scaled
   quantile: 0.5
+  tweedie_power: 1.5
+  monotone: {}           # column: up or down
   scale_target: true
   adjust_predictions: true  # to total the targets, and to stop at zero if those do
   epochs: null           # null: as many steps as suit the table,

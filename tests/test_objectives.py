@@ -19,7 +19,6 @@ from tabfit.fitting.calibration import LaplaceScale
 from tabfit.metrics import METRICS
 from tabfit.networks.mlp import MlpArchitecture
 from tabfit.objectives import Objective, ranking_metric
-from tabfit.records import kind_names
 from tabfit.sampling import weighted_quantile
 from tabfit.training.optimizer import BatchedOptimizer, Rates, orthogonalise
 from tabfit.workflow.trials import train_trials
@@ -33,7 +32,7 @@ TORCH_LOSSES = {
 }
 
 
-@pytest.mark.parametrize("loss", kind_names("objectives"))
+@pytest.mark.parametrize("loss", TORCH_LOSSES)
 def test_each_loss_and_its_gradient_are_torchs(loss):
     chosen = settings(f"model.loss={loss}", "model.huber_delta=0.7", "model.quantile=0.8")
     objective, raw = Objective.of(chosen), RAW.clone().requires_grad_()

@@ -26,16 +26,19 @@ def constant_baseline(data: Dataset, val_rows: np.ndarray, settings: Settings) -
     objective, metric = Objective.of(settings), ranking_metric(settings)
 
     def constant(rows: np.ndarray) -> float:
-        return objective.fit_intercept_only(data.y[rows], data.counts[rows])
+        return objective.fit_intercept_only(data.rates(rows), data.rate_weights(rows, 1))
 
     by_fold, overall = np.zeros(data.split.folds), constant(data.train_rows)
     for fold in data.split.cross_validation():
         by_fold[fold.validation] = constant(data.rows_in(fold.train))
-    return (
-        errors("baseline_mean_train", data, data.train_rows, overall, metric)
-        | errors("baseline_mean_val", data, val_rows, by_fold[data.fold[val_rows]], metric)
-        | errors("baseline_mean_test", data, data.test_rows, overall, metric)
-    )
+    metrics: Metrics = {}
+    for part, rows, rates in (
+        ("train", data.train_rows, overall),
+        ("val", val_rows, by_fold[data.fold[val_rows]]),
+        ("test", data.test_rows, overall),
+    ):
+        metrics |= errors(f"baseline_mean_{part}", data, rows, rates * data.exposure[rows], metric)
+    return metrics
 
 
 def costly_baselines(data: Dataset, table: Table, settings: Settings) -> Metrics:
@@ -75,11 +78,15 @@ def _boosting(data: Dataset, table: Table, settings: Settings) -> np.ndarray:
     model = HistGradientBoostingRegressor(
         categorical_features=is_code, random_state=0, **Objective.of(settings).boosting_parameters
     )
-    weights = data.counts[train] if table.schema.name_of("weight") else None
+    weights = data.rate_weights(train, Objective.of(settings).exposure_power)
     pieces = np.array_split(test, len(test) * data.x.shape[1] // BOOSTING_CELLS + 1)
     with threadpool_limits(1 if len(train) * len(is_code) < THREADED_CELLS else None):
-        model.fit(inputs(train), data.y[train], sample_weight=weights)
-        return np.concatenate([model.predict(inputs(piece)) for piece in pieces])
+        model.fit(
+            inputs(train), data.rates(train), sample_weight=weights if np.ptp(weights) else None
+        )
+        return (
+            np.concatenate([model.predict(inputs(piece)) for piece in pieces]) * data.exposure[test]
+        )
 
 
 TEST_BASELINES: dict[str, Callable[[Dataset, Table, Settings], np.ndarray]] = {

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -75,6 +76,19 @@ class Dataset:
     def counts(self) -> np.ndarray:
         """The weights as numbers of rows."""
         return _as_counts(self.weight, self.fold)
+
+    @cached_property
+    def exposure(self) -> np.ndarray:
+        if (column := self.features.exposure_column) is None:
+            return np.broadcast_to(1.0, len(self.y))
+        return self._read(np.arange(len(self.y)), column).astype(np.float64)
+
+    def rates(self, rows: np.ndarray) -> np.ndarray:
+        """The targets per unit of exposure, which is what networks predict."""
+        return self.y[rows] / self.exposure[rows]
+
+    def rate_weights(self, rows: np.ndarray, exposure_power: float) -> np.ndarray:
+        return self.counts[rows] * self.exposure[rows] ** exposure_power
 
     def rows_in(self, folds: tuple[int, ...]) -> np.ndarray:
         return np.flatnonzero(np.isin(self.fold, folds)).astype(np.int32)
@@ -151,11 +165,11 @@ def featurize(prepared: Prepared, settings: Settings, folder: Path | None = None
             *(warning for step in features.steps for warning in step.fit_warnings(used)),
         ],
     )
-    subject = np.empty(0)
+    subject: np.ndarray = np.empty(0)
     if subjects := features.subjects:
         subject = pd.factorize(subjects.keys(table.columns(*subjects.columns)))[0]
     y = table.columns(schema.target).values[schema.target]
-    arrays = (y, weight, prepared.fold, prepared.unit, subject)
+    arrays: tuple[Any, ...] = (y, weight, prepared.fold, prepared.unit, subject)
     batches = (features.transform(rows).x for rows in table.batches())
     further = {k: v for step in features.steps for k, v in step.training_arrays(prepared).items()}
     if folder is None:

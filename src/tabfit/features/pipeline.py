@@ -4,7 +4,7 @@ Its columns are [scaled numbers | signals and missing flags | category codes]. C
 one-hot columns only inside a network, which keeps the stored arrays small.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import cached_property
 from itertools import chain
 from typing import Literal, NamedTuple, Self
@@ -17,6 +17,7 @@ from tabfit.errors import TabfitError
 from tabfit.features.scaling import Scale, fit_scale
 from tabfit.features.subjects import Subjects
 from tabfit.reading.rows import Rows
+from tabfit.reading.text import require_name
 from tabfit.records import FrozenRecord, kind_names
 from tabfit.steps import UNKNOWN, FeatureStep, RawFeature, TrainingSample, Vocabulary
 
@@ -36,7 +37,7 @@ class Input(FrozenRecord):
     origin: str
     source: int
     """Its place among the raw features."""
-    kind: Literal["number", "signal", "flag"]
+    kind: Literal["number", "signal", "flag", "exposure"]
     scale: Scale
     is_trend: bool = False
 
@@ -138,6 +139,35 @@ class Features(FrozenRecord):
     def describe(self) -> list[str]:
         return [line for step in self.steps for line in step.describe()]
 
+    @cached_property
+    def exposure_column(self) -> int | None:
+        return next((at for at, i in enumerate(self.inputs) if i.kind == "exposure"), None)
+
+    def directions(self, monotone: Mapping[str, str]) -> dict[int, int]:
+        """For `model.monotone`: columns of the matrix, each with 1 for up or -1 for down."""
+        numbers = {
+            i.name: at
+            for at, i in enumerate(self.inputs)
+            if i.name == i.origin and i.kind == "number"
+        }
+        directions = {}
+        for given, direction in monotone.items():
+            name = require_name(given, self.origin_names, "model.monotone")
+            if name not in numbers:
+                raise TabfitError(
+                    f"model.monotone: {name!r} is no column of numbers, so it has no up or down."
+                )
+            if any(
+                name in step.required_columns
+                for step in self.steps
+                if step is not self.step_of(name)
+            ):
+                raise TabfitError(
+                    f"model.monotone cannot hold for {name!r}, as other features are made from it."
+                )
+            directions[numbers[name]] = 1 if direction == "up" else -1
+        return directions
+
     def step_of(self, origin: str) -> FeatureStep:
         return next(step for step in self.steps if origin in step.origins)
 
@@ -212,7 +242,9 @@ def _fit_inputs(raw: RawFeature, source: int, sample: TrainingSample) -> Iterato
     settings, missing = sample.settings.features, np.isnan(raw.values)
     damping = 1 if settings.scaling == "none" else raw.damping
 
-    def fitted(name: str, kind: Literal["number", "signal", "flag"], scale: Scale) -> Input:
+    def fitted(
+        name: str, kind: Literal["number", "signal", "flag", "exposure"], scale: Scale
+    ) -> Input:
         return Input(
             name=name,
             origin=raw.origin,
@@ -222,6 +254,9 @@ def _fit_inputs(raw: RawFeature, source: int, sample: TrainingSample) -> Iterato
             is_trend=raw.is_trend and kind == "number",
         )
 
+    if raw.is_exposure:
+        yield fitted(raw.name, "exposure", Scale(median=float(np.median(raw.values)), reach=1e300))
+        return
     if raw.is_signal:
         if not missing.all() and np.nanstd(raw.values) > 1e-3:
             mean = np.average(raw.values[~missing], weights=sample.weight[~missing])

@@ -16,7 +16,7 @@ from tabfit.settings.schema import Settings
 SHARES = np.linspace(0, 1, 26)
 SEARCHED_ROWS = 30_000
 # A total counts as missed from this share of the targets' size; it is measured about as closely.
-TOTAL_TOLERANCE = 0.005
+TOTAL_TOLERANCE = 0.01
 TOTAL_ROWS = (2000, 200_000)
 
 
@@ -30,7 +30,14 @@ class Validated(NamedTuple):
 
     @property
     def predictions(self) -> np.ndarray:
-        return self.blend.spec.objective.predict(self.out_of_fold)
+        return (
+            self.blend.spec.objective.predict(self.out_of_fold) * self.dataset.exposure[self.rows]
+        )
+
+    @property
+    def residuals(self) -> np.ndarray:
+        """On the scale of the raw outputs."""
+        return self.blend.spec.objective.residuals(self.out_of_fold, self.dataset.rates(self.rows))
 
     def score(self, metric: Metric) -> float:
         return metric(self.dataset.y[self.rows], self.predictions, self.dataset.weight[self.rows])
@@ -71,12 +78,17 @@ def _best_weights(
     """Coordinate search on the simplex, as the metric may be any function."""
     kept = subsample(np.arange(len(rows)), SEARCHED_ROWS)
     outputs, y, weight = outputs[:, kept], dataset.y[rows[kept]], dataset.weight[rows[kept]]
+    exposure = dataset.exposure[rows[kept]]
 
     def score(weights: np.ndarray) -> float:
         raw = weights @ outputs
-        is_biased = objective.log_offset is not None and _judges_the_mean(metric, objective)
-        matched = objective.matched_to_total(raw, y, weight) if is_biased else objective
-        return metric(y, matched.predict(raw), weight)
+        is_biased = objective.is_multiplicative and _judges_the_mean(metric, objective)
+        matched = (
+            objective.matched_to_total(raw, y / exposure, weight * exposure)
+            if is_biased
+            else objective
+        )
+        return metric(y, matched.predict(raw) * exposure, weight)
 
     weights, *others = corners = np.eye(len(outputs))
     for corner in [*others, *(corners if len(others) > 1 else ())]:
@@ -96,14 +108,15 @@ def match_total(found: Validated, settings: Settings, metric: Metric) -> Validat
         return found
     size = np.abs(dataset.y[dataset.train_rows]).mean() or 1
     noise = (found.predictions - dataset.y[found.rows]).std() if len(found.rows) else size
-    count = np.clip((noise / size / (2 * TOTAL_TOLERANCE)) ** 2, *TOTAL_ROWS)
+    count = np.clip((noise / size / (TOTAL_TOLERANCE / 2)) ** 2, *TOTAL_ROWS)
     rows = subsample(dataset.train_rows, int(count))
     raw, y, weight = found.blend.raw(dataset.take(rows)), dataset.y[rows], dataset.weight[rows]
-    bias = np.average(objective.predict(raw) - y, weights=weight)
+    exposure = dataset.exposure[rows]
+    bias = np.average(objective.predict(raw) * exposure - y, weights=weight)
     unseen = 1 - len(rows) / dataset.split.train_rows
     if abs(bias) <= max(TOTAL_TOLERANCE * size, 2 * noise * (unseen / len(rows)) ** 0.5):
         return found
-    matched = objective.matched_to_total(raw, y, weight)
+    matched = objective.matched_to_total(raw, y / exposure, weight * exposure)
     return found._replace(blend=found.blend.replace(objective=matched))
 
 

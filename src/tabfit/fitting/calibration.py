@@ -60,7 +60,7 @@ class LaplaceScale(Objective):
 def with_intervals(found: Validated, settings: Settings) -> Validated:
     dataset, sample = found.dataset, found.only(subsample(np.arange(len(found.rows)), MOST_ROWS))
     rows, raw, weight = sample.rows, sample.out_of_fold, dataset.weight[sample.rows]
-    errors = found.blend.spec.objective.link(dataset.y[rows]) - raw
+    errors = sample.residuals
     is_forecast = dataset.split.is_forecast
     margin = (_forecast_margin if is_forecast else _ensemble_gain)(sample, errors)
     intervals, networks = Intervals(gap_errors=_gap_errors(sample, errors)), {}
@@ -142,16 +142,21 @@ def _fit_error_sizes(
 
 
 def _gap_errors(found: Validated, errors: np.ndarray) -> dict[str, float]:
-    """For the origins that training had no gaps in, how much blanking each adds to the errors."""
-    features, kept = found.dataset.features, subsample(np.arange(len(errors)), BLANKED_ROWS)
+    """By origin, the standard deviation that blanking it adds to the errors."""
+    kept, changes = gap_changes(found)
+    usual, added = np.quantile(np.abs(errors[kept]), BLANKED_LEVEL), {}
+    for origin, change in changes:
+        blanked = np.quantile(np.abs(errors[kept] + change), BLANKED_LEVEL)
+        added[origin] = max(blanked**2 - usual**2, 0) ** 0.5 / normal_multiple(BLANKED_LEVEL)
+    return {origin: float(error) for origin, error in added.items() if error}
+
+
+def gap_changes(found: Validated) -> tuple[np.ndarray, list[tuple[str, np.ndarray]]]:
+    """Some of the rows, and how their raw outputs fall as each origin without gaps is blanked."""
+    features, kept = found.dataset.features, subsample(np.arange(len(found.rows)), BLANKED_ROWS)
     origins, complete = np.array(features.origins, dtype=object), set(features.complete)
     columns = [at for at, origin in enumerate(origins) if origin in complete]
     relevant = dict.fromkeys(origins[most_relevant(found, columns, BLANKED_COLUMNS)])
-    x, errors = found.dataset.take(found.rows[kept]), errors[kept]
-    raw, blank = found.blend.raw(x), features.typical_row(is_blank=True)
-    usual, added = np.quantile(np.abs(errors), BLANKED_LEVEL), {}
-    for origin in relevant:
-        change = raw - found.blend.raw(np.where(origins == origin, blank, x))
-        blanked = np.quantile(np.abs(errors + change), BLANKED_LEVEL)
-        added[origin] = max(blanked**2 - usual**2, 0) ** 0.5 / normal_multiple(BLANKED_LEVEL)
-    return {origin: float(error) for origin, error in added.items() if error}
+    x, blank = found.dataset.take(found.rows[kept]), features.typical_row(is_blank=True)
+    raw = found.blend.raw(x)
+    return kept, [(o, raw - found.blend.raw(np.where(origins == o, blank, x))) for o in relevant]

@@ -4,6 +4,8 @@ The effect is the partial dependence (Friedman, 2001). Where that is straight it
 followed far; where it bends, the slope of its last third is followed a short way.
 """
 
+from collections.abc import Mapping
+
 import numpy as np
 
 from tabfit.fitting.blending import Validated
@@ -22,7 +24,9 @@ FARTHEST = 10
 LEAST_ERROR = 0.08
 
 
-def with_extrapolation(found: Validated, holds_inputs: bool) -> Validated:
+def with_extrapolation(
+    found: Validated, holds_inputs: bool, directions: Mapping[int, int]
+) -> Validated:
     dataset, features = found.dataset, found.dataset.features
     x = dataset.take(subsample(dataset.train_rows, SAMPLE_CELLS // dataset.x.shape[1]))
     # A forecast's trend is the linear part's to follow, as forward validation has tested that.
@@ -32,9 +36,8 @@ def with_extrapolation(found: Validated, holds_inputs: bool) -> Validated:
         if column.kind == "number" and not (column.is_trend and dataset.split.is_forecast)
     ]
     columns = [at for at in columns if np.ptp(x[:, at])]
-    errors = found.blend.spec.objective.link(dataset.y[found.rows]) - found.out_of_fold
     # The standard error of a line's rise over a span, fitted to a third of the span and the rows.
-    noise = float(errors.std() * 18 / dataset.split.train_rows**0.5)
+    noise = float(found.residuals.std() * 18 / dataset.split.train_rows**0.5)
     probed = set(most_relevant(found, columns, PROBED_COLUMNS))
     rows, ranges = x[subsample(np.arange(len(x)), PROBED_ROWS)], []
     for at in columns:
@@ -46,6 +49,10 @@ def with_extrapolation(found: Validated, holds_inputs: bool) -> Validated:
                 _curves(found.blend, rows, at, first + (last - first) * ANCHORS),
                 last - first,
             )
+            if directions:  # With a slope for each row, two rows' lines could cross.
+                curves = curves.mean(axis=1, keepdims=True).repeat(2, axis=1)
+            if at in directions:  # Against rounding.
+                curves = directions[at] * np.maximum.accumulate(directions[at] * curves)
             edges = _edge(low, curves[::-1], span, noise), _edge(high, curves, span, noise)
         ranges.append(
             Range(column=at, span=last - first or high - low, low=edges[0], high=edges[1])

@@ -118,6 +118,7 @@ def _checked_split(dataset: Dataset, settings: Settings) -> RollingSplitter:
         "features.lags": settings.features.lags,
         "features.log_target": settings.features.log_target,
         "data.weight": settings.data.weight,
+        "data.exposure": settings.data.exposure,
         "model.epochs": settings.model.epochs,
         f"model.loss={settings.model.loss}": settings.model.loss not in LOSSES,
         f"split.by={settings.split.by}": not isinstance(dataset.split, RollingSplitter),
@@ -141,7 +142,7 @@ def _folds(
         (*backtest_windows(step, panel, origins, stop, CHECKED_WINDOWS * step.horizon), stop),
         (*draw_origins(step, panel, stop, count, random), stop),
     ]
-    degree, dtype = Objective.of(settings).degree, compute_dtype(settings.trainer, True)
+    degree, dtype = int(Objective.of(settings).degree), compute_dtype(settings.trainer, True)
     return [make_examples(step, panel, *windows, degree, dtype, random) for windows in drawn]
 
 

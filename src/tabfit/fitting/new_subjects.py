@@ -24,7 +24,7 @@ def as_new_subjects(dataset: Dataset, settings: Settings) -> Dataset:
     columns = [at for at, origin in enumerate(features.origins) if origin == id_column]
     masked = {at: float(typical[at]) for at in [*columns, len(features.inputs) - 1]}
     grouped = dataset.with_folds_by(dataset.subject, settings.split.folds, settings.split.seed)
-    return replace(grouped, masked=masked)
+    return replace(grouped, masked={**dataset.masked, **masked})
 
 
 def needs_own_model(main: Validated, new: Validated, metric: Metric) -> bool:

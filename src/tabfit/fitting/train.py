@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pkgutil import resolve_name
 from typing import NamedTuple
 
@@ -12,6 +12,7 @@ from tabfit.errors import TabfitError
 from tabfit.features.dataset import Dataset
 from tabfit.fitting.blending import Validated, blend_models, match_total
 from tabfit.fitting.calibration import with_intervals
+from tabfit.fitting.count_intervals import with_count_intervals
 from tabfit.fitting.extrapolation import with_extrapolation
 from tabfit.fitting.new_subjects import as_new_subjects, by_case, needs_own_model, of_known_subjects
 from tabfit.metrics import Metric
@@ -69,14 +70,24 @@ def fit_trials(
     started, settings, rows = time.perf_counter(), trials[0], dataset.train_rows
     check_trainer_settings(settings.trainer)
     models = [build_model(trial) for trial in trials]
+    objective, directions = Objective.of(settings), models[0].directions(dataset)
+    objective.validate(dataset.y[dataset.fold != UNUSED], settings)
     metric = _usable_metric(dataset, settings)
     if fitter := models[0].fitter:
         return resolve_name(fitter)(models, dataset, trials, monitors or Monitors())
-    objective = Objective.of(settings).fit(dataset.y[rows], dataset.counts[rows], settings)
+    weight = dataset.rate_weights(rows, objective.exposure_power)
+    objective = objective.fit(dataset.rates(rows), weight, settings)
+
+    subjects = dataset.features.subjects
+    if subjects and {dataset.features.inputs[at].name for at in directions} & {*subjects.columns}:
+        # A change of age would switch between two models, so all count as new subjects.
+        dataset, subjects = as_new_subjects(dataset, settings), None
+    if (column := dataset.features.exposure_column) is not None:
+        dataset = replace(dataset, masked={**dataset.masked, column: 0})
 
     networks = _train_networks(models, dataset, objective, settings, monitors or Monitors())
     for_new = None
-    if dataset.features.subjects:
+    if subjects:
         for_new = _train_networks(models, as_new_subjects(dataset, settings), objective, settings)
     seconds = (time.perf_counter() - started) / len(trials)
 
@@ -90,7 +101,10 @@ def fit_trials(
         found = match_total(found, trials[trial], metric)
         if not len(found.rows):
             return found
-        return with_intervals(with_extrapolation(found, models[trial].blend), trials[trial])
+        found = with_extrapolation(found, models[trial].blend, directions)
+        if power := objective.variance_power:
+            return with_count_intervals(found, power)
+        return with_intervals(found, trials[trial])
 
     def result(trial: int) -> Fit | Diverged:
         fitted, spec = networks.trials[trial], model_spec(dataset, trials[trial])

@@ -13,6 +13,7 @@ from hydra.utils import instantiate
 from pydantic import ConfigDict
 from torch import Tensor
 
+from tabfit.errors import TabfitError
 from tabfit.features.dataset import Dataset
 from tabfit.networks import Architecture, BatchedEnsemble
 from tabfit.objectives import Objective
@@ -67,6 +68,7 @@ class Model(ModelSettings):
     """Trials that differ in no other settings can be given to `fit` together."""
     fitter: ClassVar[str | None] = None
     """For a model that does not predict row by row, what takes the place of `fit_trials`."""
+    can_be_monotone: ClassVar[bool] = False
 
     seed: int = 0
     blend: bool = False
@@ -82,6 +84,12 @@ class Model(ModelSettings):
         monitors: Monitors,
     ) -> list[Fitted]:
         raise NotImplementedError
+
+    def directions(self, dataset: Dataset) -> dict[int, int]:
+        """The monotone columns of the matrix, each with 1 for up or -1 for down."""
+        if self.monotone and not self.can_be_monotone:
+            raise TabfitError(f"model.monotone cannot be made to hold for model={self.name}.")
+        return dataset.features.directions(self.monotone)
 
     @property
     def is_ridge(self) -> bool:

@@ -2,6 +2,7 @@
 
 import math
 import re
+from functools import cached_property
 from typing import Literal, NamedTuple, Self
 
 import torch
@@ -20,7 +21,9 @@ from tabfit.training.schedule import Member, Schedule, plan_members
 
 PENALTIES = torch.logspace(-3, 5, 33, dtype=torch.float64)
 LEAST_SQUARES = 1e-6
-NEWTON_ROWS, REWEIGHTING_ROUNDS = 8192, 40
+NEWTON_ROWS = 8192
+# Of coordinate descent on the multipliers of the sign constraints.
+CONSTRAINT_SWEEPS = 50
 # Few enough to stay in the cache.
 PIECE_ROWS = 512
 MOST_COEFFICIENT_CURVES = 3
@@ -70,7 +73,7 @@ class RidgeSolver:
             else:
                 self._products.baddbmm_(rows.mT, rows)
 
-    def solve(self, penalties: Tensor) -> tuple[Tensor, Tensor]:
+    def solve(self, penalties: Tensor, signs: dict[int, int]) -> tuple[Tensor, Tensor]:
         """[members, penalties] → weights, [members, width, penalties], and their biases."""
         means, variances, directions, projected = (
             self._dual(torch.cat(self._rows, dim=1))
@@ -81,6 +84,9 @@ class RidgeSolver:
         projected *= variances[..., None] > 1e-13 * variances[:, -1:, None]
         curvature = variances.clamp(min=1e-30)[..., None] + penalties[:, None]
         weights = directions @ (projected / curvature)
+        if signs:
+            inverse = {at: directions @ (directions[:, at, :, None] / curvature) for at in signs}
+            _constrain(weights, inverse, signs)
         return weights, means[:, -1:] - means[:, :-2].mT @ weights
 
     @staticmethod
@@ -102,6 +108,21 @@ class RidgeSolver:
         return Spectrum(means, variances, inputs.mT @ mixtures, mixtures.mT @ y)
 
 
+def _constrain(weights: Tensor, inverse: dict[int, Tensor], signs: dict[int, int]) -> None:
+    """Move `weights` to the optimum among those with these signs (Hildreth, 1957).
+
+    `inverse` has the constrained features' columns of the inverse Hessian.
+    """
+    multipliers = {at: torch.zeros_like(weights[:, at]) for at in signs}
+    for _ in range(CONSTRAINT_SWEEPS if len(signs) > 1 else 1):
+        for at, sign in signs.items():
+            change = torch.maximum(-sign * weights[:, at] / inverse[at][:, at], -multipliers[at])
+            multipliers[at] += change
+            weights += sign * change[:, None] * inverse[at]
+    for at, sign in signs.items():
+        weights[:, at].mul_(sign).clamp_(min=0).mul_(sign)
+
+
 class LinearModule(EnsembleModule):
     network: Linear
     _solver: RidgeSolver | None = None
@@ -111,7 +132,7 @@ class LinearModule(EnsembleModule):
         if not self.schedule.is_full_batch:
             super().take_steps(steps)
             return
-        is_dual = self.data.rows.most < self.network.encoder.width
+        is_dual = self.data.rows.most < self.network.encoder.width and not self._directions
         solver = self._solver = self._solver or RidgeSolver(is_dual)
         with torch.no_grad():
             solver.add(*self._weighted_rows(steps))
@@ -123,14 +144,25 @@ class LinearModule(EnsembleModule):
     def _weighted_rows(self, steps: Steps) -> tuple[Tensor, Tensor, Tensor]:
         parts = (*steps.block.encoded, steps.block.y, steps.block.weight)
         inputs, y, weight = (part.transpose(0, 1).flatten(1, 2) for part in parts)
-        if steps.start >= self.schedule.epoch_steps:  # The first round is plain least squares.
+        if steps.start < self.schedule.epoch_steps:
+            y, curvature = self.objective.first_newton_step(y)
+        else:
             y, curvature = self.objective.newton_step(self.forward((inputs,)), y)
-            weight = weight * curvature
-        return inputs, y, weight * self.data.encoded.mean_count
+        return inputs, y, weight * curvature * self.data.encoded.mean_count
+
+    def after_step(self, steps_done: int) -> None:
+        for column, sign in self._directions.items():
+            self.weights["weight"].data[:, column].mul_(sign).clamp_(min=0).mul_(sign)
+
+    @cached_property
+    def _directions(self) -> dict[int, int]:
+        return self.settings.directions(self.data.dataset)
 
     def _solve(self, solver: RidgeSolver) -> None:
         members, penalties = len(self.data.rows.members), self._candidates().to(self.device)
-        weights, biases = solver.solve(penalties.repeat_interleave(members, dim=0))
+        weights, biases = solver.solve(
+            penalties.repeat_interleave(members, dim=0), self._directions
+        )
         best = self._best_candidates(weights.float(), biases.float())
         self.penalties = penalties.gather(1, best[:, None]).flatten().tolist()
         choice = best.repeat_interleave(members)[:, None, None]
@@ -185,6 +217,7 @@ class LinearModule(EnsembleModule):
 
 class LinearModel(BatchedModel):
     module_class = LinearModule
+    can_be_monotone = True
 
     optimizer: Literal["newton", "sgd", "adam", "adamw"]
 
@@ -213,9 +246,7 @@ class LinearModel(BatchedModel):
             return super().plan(dataset, objective, member_rows)
         batch_size = min(member_rows, NEWTON_ROWS)
         epoch_steps = math.ceil(member_rows / batch_size)
-        rounds = range(
-            1, 2 if objective.is_quadratic else 1 + math.ceil(REWEIGHTING_ROUNDS * self.effort)
-        )
+        rounds = range(1, 1 + math.ceil(objective.newton_rounds * min(1, self.effort)))
         checks = tuple(epoch_steps * number for number in rounds)
         return Schedule(batch_size, epoch_steps, checks, shuffle=False, is_full_batch=True)
 

@@ -73,6 +73,7 @@ class MlpModule(EnsembleModule):
 
 class MlpModel(BatchedModel):
     module_class = MlpModule
+    can_be_monotone = True
 
     optimizer: Literal["muon", "sgd", "adam", "adamw"]
     layers: Annotated[list[Count], OneOrMany, Field(min_length=1)]
@@ -90,7 +91,12 @@ class MlpModel(BatchedModel):
 
     def architecture(self, dataset: Dataset, members: int) -> MlpArchitecture:
         shape = self.model_dump(include={"layers", "activation", "residual", "channels"})
-        return MlpArchitecture(members=members, knots=self.knots or self._knots(dataset), **shape)
+        return MlpArchitecture(
+            members=members,
+            knots=self.knots or self._knots(dataset),
+            monotone=self.directions(dataset),
+            **shape,
+        )
 
     def _knots(self, dataset: Dataset) -> int:
         """Fewer for few rows, many columns, or a forecast."""

@@ -26,10 +26,8 @@ class Objective(Kind):
 
     predicts_mean: ClassVar[bool] = False
     """If so, predictions are made to total the training targets."""
-    is_quadratic: ClassVar[bool] = False
-    """If so, one Newton step reaches a linear model's optimum."""
-    degree: ClassVar[int] = 1
-    """The loss grows with this power of the target's unit."""
+    newton_rounds: ClassVar[int] = 40
+    """Of reweighting, until a linear model reaches its optimum."""
     constant_name: ClassVar[str]
     """What `fit_intercept_only` is called, such as "the mean"."""
 
@@ -46,7 +44,7 @@ class Objective(Kind):
     """These two bring the predictions' total to that of the targets."""
 
     def loss(self, raw: Array, y: Array) -> Array:
-        """For each row, with `y` after the link."""
+        """For each row, with `y` from `encode_target`."""
         raise NotImplementedError
 
     def gradient(self, raw: Array, y: Array) -> Array:
@@ -67,6 +65,43 @@ class Objective(Kind):
         """The nearest objective of scikit-learn's HistGradientBoostingRegressor."""
         raise NotImplementedError
 
+    @property
+    def degree(self) -> float:
+        """The loss grows with this power of the target's unit."""
+        return 1
+
+    @property
+    def loss_unit(self) -> float:
+        """Takes a loss back to the scale of the target."""
+        return self.scale**self.degree
+
+    @property
+    def exposure_power(self) -> float:
+        """A row's loss is that of its target per exposure, times its exposure to this power."""
+        return 0 if self.is_multiplicative else self.degree
+
+    @property
+    def variance_power(self) -> float | None:
+        """For counts and costs: the target's variance grows with its mean to this power."""
+        return None
+
+    @property
+    def is_multiplicative(self) -> bool:
+        """Whether it has a log link, under which effects multiply."""
+        return self.log_offset is not None
+
+    def encode_target(self, y: np.ndarray) -> np.ndarray:
+        """The target as `loss` takes it."""
+        return self.link(y)
+
+    def residuals(self, raw: np.ndarray, y: np.ndarray) -> np.ndarray:
+        """On the scale of the raw outputs."""
+        return self.link(y) - raw
+
+    def first_newton_step(self, y: Array) -> tuple[Array, Array]:
+        """As `newton_step`, before there is a model: plain least squares."""
+        return y, y * 0 + 1
+
     def newton_step(self, raw: Array, y: Array) -> tuple[Array, Array]:
         """Working targets and weights, for iteratively reweighted least squares."""
         size = abs(raw - y).clip(min=1e-5 * (self.raw_range[1] - self.raw_range[0]) or 1e-9)
@@ -79,12 +114,15 @@ class Objective(Kind):
         kind, values = cls.named(loss or settings.model.loss), settings.model.model_dump()
         return kind(**{name: values[name] for name in kind.model_fields.keys() - cls.model_fields})
 
+    def validate(self, y: np.ndarray, settings: Settings) -> None:
+        """Refuse targets that this objective cannot take."""
+        if settings.features.log_target and y.min() < 0:
+            raise TabfitError("features.log_target needs a target without negative values.")
+
     def fit(self, y: np.ndarray, weight: np.ndarray, settings: Settings) -> Self:
         """With the link and the bounds of these training targets."""
         fitted, lowest = self, y.min()
         if settings.features.log_target:
-            if lowest < 0:
-                raise TabfitError("features.log_target needs a target without negative values.")
             fitted = fitted.replace(log_offset=int(lowest == 0))
         if settings.model.scale_target:
             linked = fitted.link(y)

@@ -7,9 +7,11 @@ from tabfit.objectives.absolute import AbsoluteError
 class HuberLoss(AbsoluteError):
     """It is chosen so that outliers count less, so it is judged as absolute error is."""
 
-    degree = 2
-
     huber_delta: float
+
+    @property
+    def degree(self) -> float:
+        return 2
 
     def loss(self, raw: Array, y: Array) -> Array:
         gradient = self.gradient(raw, y)

@@ -9,9 +9,13 @@ from tabfit.objectives import Array, Objective
 
 
 class SquaredError(Objective):
-    predicts_mean = is_quadratic = True
-    degree = 2
+    predicts_mean = True
+    newton_rounds = 1
     constant_name = "the mean"
+
+    @property
+    def degree(self) -> float:
+        return 2
 
     def loss(self, raw: Array, y: Array) -> Array:
         return (raw - y) ** 2

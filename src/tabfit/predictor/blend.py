@@ -11,7 +11,13 @@ from tabfit.features.pipeline import Features
 from tabfit.networks import Architecture, BatchedEnsemble
 from tabfit.objectives import Objective
 from tabfit.predictor.extrapolation import Beyond, Extrapolation
-from tabfit.predictor.intervals import Intervals, normal_multiple, with_prediction_input
+from tabfit.predictor.intervals import (
+    CountIntervals,
+    Forward,
+    Intervals,
+    normal_multiple,
+    with_prediction_input,
+)
 from tabfit.records import FrozenRecord
 
 # The name, among a blend's networks, of the one that predicts the size of its errors.
@@ -38,7 +44,7 @@ class BlendSpec(FrozenRecord):
     masked: dict[int, float] = {}
     """Columns of the matrix that it never looks at, and the value that stands in for each."""
     extrapolation: Extrapolation | None = None
-    intervals: Intervals | None = None
+    intervals: Intervals | CountIntervals | None = None
 
 
 @dataclass(frozen=True)
@@ -62,34 +68,25 @@ class Blend:
 
     def raw(self, x: np.ndarray) -> np.ndarray:
         """Predictions before the inverse link."""
-        return self._forward(x)[0]
+        return self._forward(x).raw
 
     def outputs(
         self, x: np.ndarray, level: float | None, gaps: Mapping[str, np.ndarray]
     ) -> np.ndarray:
         """[1, rows] of predictions or, given a level, [3, rows] with the bounds."""
-        objective, intervals = self.spec.objective, self.spec.intervals
-        raw, inputs, beyond = self._forward(x)
+        found, intervals = self._forward(x), self.spec.intervals
+        predictions = (found.objective.predict(found.raw) * found.exposure)[None]
         if not (level and intervals):
-            return objective.predict(raw)[None]
-        network, at_edge = self.networks.get(ERROR_NETWORK), raw - beyond.change
-        offsets = intervals.offsets(network, self.features, inputs, at_edge, level)
-        variance = beyond.variance + sum(
+            return predictions
+        variance = found.beyond.variance + sum(
             rows * intervals.gap_errors.get(origin, 0) ** 2 for origin, rows in gaps.items()
         )
-        below, above = np.hypot(
-            offsets * (1 + beyond.distance), normal_multiple(level) * variance**0.5
-        )
-        # A line that is continued below zero makes nothing certain, so the interval stays open.
-        lowest = (
-            np.minimum(at_edge, objective.link(np.zeros(1))) if objective.is_nonnegative else raw
-        )
-        bounds = objective.inverse_link(np.array([raw - below, np.maximum(raw, lowest) + above]))
-        return np.concatenate([objective.predict(raw)[None], bounds])
+        added, network = normal_multiple(level) * variance**0.5, self.networks.get(ERROR_NETWORK)
+        return np.concatenate([predictions, intervals.bounds(found, network, level, added)])
 
-    def _forward(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray, Beyond]:
-        """The raw predictions, what the networks saw, and what lying outside the range adds."""
-        spec = self.spec
+    def _forward(self, x: np.ndarray) -> Forward:
+        spec, column = self.spec, self.features.exposure_column
+        exposure = 1.0 if column is None else x[:, column].astype(np.float64)
         if spec.masked:
             x = x.copy()
             x[:, list(spec.masked)] = list(spec.masked.values())
@@ -99,7 +96,7 @@ class Blend:
             part.weight * part.bounded(self.networks[name].predict(inputs), spec.objective)
             for name, part in spec.parts.items()
         )
-        if inside is x or not spec.extrapolation:
-            return raw, inputs, Beyond(*np.zeros((3, 1)))
-        beyond = spec.extrapolation.beyond(x - inside, raw)
-        return raw + beyond.change, inputs, beyond
+        beyond = Beyond(*np.zeros((3, 1)))
+        if spec.extrapolation and inside is not x:
+            beyond = spec.extrapolation.beyond(x - inside, raw)
+        return Forward(spec.objective, self.features, inputs, raw + beyond.change, exposure, beyond)

@@ -1,6 +1,7 @@
 """Prediction intervals: conformal multiples of the error that is expected of each row."""
 
 from statistics import NormalDist
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 from pydantic import SerializeAsAny
@@ -8,11 +9,25 @@ from pydantic import SerializeAsAny
 from tabfit.features.pipeline import Features, Input
 from tabfit.features.scaling import Scale
 from tabfit.networks import Architecture, BatchedEnsemble
+from tabfit.objectives import Objective
+from tabfit.predictor.extrapolation import Beyond
 from tabfit.records import FrozenRecord
 
 LEVELS = np.append(np.arange(0, 200) / 200, [0.998, 0.999, 1])
 # The logarithm of an expected error stays within this of the average one's.
 LOG_LIMIT = 8
+
+
+class Forward(NamedTuple):
+    """What a blend has found for some rows, which their bounds are built on."""
+
+    objective: Objective
+    features: Features
+    inputs: np.ndarray
+    """As the networks saw them."""
+    raw: np.ndarray
+    exposure: np.ndarray | float
+    beyond: Beyond
 
 
 class Intervals(FrozenRecord):
@@ -39,20 +54,53 @@ class Intervals(FrozenRecord):
             inputs[:, 1:][:, features.trends] = 0
         return inputs
 
-    def offsets(
-        self,
-        network: BatchedEnsemble | None,
-        features: Features,
-        x: np.ndarray,
-        raw: np.ndarray,
-        level: float,
+    def bounds(
+        self, found: Forward, network: BatchedEnsemble | None, level: float, added: np.ndarray
     ) -> np.ndarray:
-        """[2, rows]: how far the bounds lie below and above `raw`, for rows like the training's."""
-        at, sizes = np.searchsorted(LEVELS, level - 1e-9), np.ones(len(x))
+        """[2, rows]. `added` is the half-width of further, independent errors in the raw output."""
+        objective, raw, at_edge = found.objective, found.raw, found.raw - found.beyond.change
+        at, sizes = _level_index(level), np.ones(len(raw)) + found.beyond.distance
         if network:
-            logs = network.predict(self.network_inputs(features, x, raw))
-            sizes = np.exp(self.trust * logs.clip(-LOG_LIMIT, LOG_LIMIT))
-        return np.array([[-self.below[at]], [self.above[at]]]) * sizes
+            logs = network.predict(self.network_inputs(found.features, found.inputs, at_edge))
+            sizes *= np.exp(self.trust * logs.clip(-LOG_LIMIT, LOG_LIMIT))
+        below, above = np.hypot(np.array([[self.below[at]], [self.above[at]]]) * sizes, added)
+        # A line that is continued below zero makes nothing certain, so the interval stays open.
+        zero = objective.link(np.zeros(1)) if objective.is_nonnegative else -np.inf
+        raised = np.maximum(raw, np.minimum(at_edge, zero))
+        return objective.inverse_link(np.array([raw - below, raised + above])) * found.exposure
+
+
+class CountIntervals(FrozenRecord):
+    """Quantiles of the Pearson residuals, for each bin of the predicted mean."""
+
+    architecture: ClassVar[None] = None
+
+    power: float
+    edges: list[float]
+    below: list[list[float]]
+    above: list[list[float]]
+    """[bins, LEVELS]."""
+    is_whole: bool
+    gap_errors: dict[str, float]
+
+    def bounds(
+        self, found: Forward, network: BatchedEnsemble | None, level: float, added: np.ndarray
+    ) -> np.ndarray:
+        bounds = []
+        for table, sign in ((self.below, -1), (self.above, 1)):
+            mean = found.objective.predict(found.raw + sign * added) * found.exposure
+            by_bin = np.array([quantiles[_level_index(level)] for quantiles in table])
+            multiples = by_bin[np.searchsorted(self.edges, mean)] * (1 + found.beyond.distance)
+            bounds.append(np.maximum(mean + multiples * mean ** (self.power / 2), 0))
+        lower, upper = bounds
+        if self.is_whole:  # Rounded inwards, they hold the same counts.
+            lower, upper = np.ceil(lower - 1e-6), np.floor(upper + 1e-6)
+        mean = found.objective.predict(found.raw) * found.exposure
+        return np.array([np.minimum(lower, mean), np.maximum(upper, mean)]) + 0.0
+
+
+def _level_index(level: float) -> int:
+    return int(np.searchsorted(LEVELS, level - 1e-9))
 
 
 def normal_multiple(level: float) -> float:

@@ -7,7 +7,7 @@ from pydantic import Field
 from tabfit.records import Record
 
 Kind = Literal["number", "category", "date"]
-Role = Literal["feature", "target", "weight", "helper", "left out"]
+Role = Literal["feature", "target", "weight", "exposure", "helper", "left out"]
 
 
 class Column(Record):

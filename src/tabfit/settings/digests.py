@@ -21,7 +21,7 @@ FIRST_STAGE = {
     None: ("cli/*", "sweeps/*", "estimator.py"),
     "evaluate": ("*/report*", "*/plots.py", "*/canvas.py", "*/diagnostics.py", "*/verdict.py"),
     "train": (
-        *("fitting/*", "models/*", "networks/*", "predictor/*", "training/*"),
+        *("fitting/*", "layers/*", "models/*", "networks/*", "predictor/*", "training/*"),
         "forecasting/*",
         *("evaluation/*", "tracking/*", "workflow/*"),
     ),

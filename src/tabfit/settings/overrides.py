@@ -16,7 +16,14 @@ from ruamel.yaml import YAML, YAMLError
 from tabfit.errors import TabfitError
 
 # Their values are text even when they look like numbers, lists or calls: `007`, `[m]`, `CO(GT)`.
-TEXT_KEYS = ("data.path", "data.target", "data.weight", "data.sheet", "split.column")
+TEXT_KEYS = (
+    "data.path",
+    "data.target",
+    "data.weight",
+    "data.exposure",
+    "data.sheet",
+    "split.column",
+)
 MARK_KEYS = ("data.decimal", "data.separator")
 
 

@@ -53,6 +53,7 @@ class DataSettings(ReadingSettings):
     path: str
     target: str | None
     weight: str | None
+    exposure: str | None = None
     drop: Names
     keep_case: Names = Field(default_factory=list)
     roles: dict[str, Literal["number", "category", "date"]]
@@ -92,6 +93,8 @@ class ModelSettings(Record):
     loss: Annotated[str, _kind_in("objectives")]
     huber_delta: Positive
     quantile: Level
+    tweedie_power: Annotated[float, Field(gt=1, lt=2)] = 1.5
+    monotone: dict[str, Literal["up", "down"]] = {}
     scale_target: bool
     adjust_predictions: bool = True
     optimizer: str
@@ -134,7 +137,7 @@ class Settings(Record):
 
 
 # Settings whose keys are the user's column names.
-BY_COLUMN = ("data.roles", "features.lags")
+BY_COLUMN = ("data.roles", "model.monotone", "features.lags")
 
 
 def flatten(tree: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:

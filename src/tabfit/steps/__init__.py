@@ -64,6 +64,8 @@ class RawFeature(NamedTuple):
     is_signal: bool = False
     """A wave or a flag, which is within ±1 and needs no scaling."""
     is_trend: bool = False
+    is_exposure: bool = False
+    """Multiplies the prediction, and is hidden from the networks."""
     damping: float = 1
     """Divides the scaled value, which is a stronger penalty on its weights."""
 

@@ -28,7 +28,7 @@ class Pilot:
         rows = rows.take(subsample(np.arange(len(rows)), FITTED_ROWS))
         y = rows.values[schema.target]
         y = y.clip(*_winsorising_range(y)[::2])
-        names = [column.name for column in schema.with_role("feature")]
+        names = [column.name for column in schema.with_role("feature", "exposure")]
         ranges = {
             name: _winsorising_range(rows.values[name]) for name in names if name in rows.values
         }

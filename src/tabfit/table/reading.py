@@ -22,7 +22,7 @@ from tabfit.table.kinds import rough_size
 from tabfit.table.roles import decide_roles
 from tabfit.table.table import Table
 
-READ_ROLES: tuple[Role, ...] = ("feature", "target", "weight", "helper")
+READ_ROLES: tuple[Role, ...] = ("feature", "target", "weight", "exposure", "helper")
 
 
 def read_table(

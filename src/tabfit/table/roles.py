@@ -12,7 +12,7 @@ from tabfit.errors import TabfitError, listing
 from tabfit.reading.dates import DAY, parse_dates
 from tabfit.reading.formats import naming_damage
 from tabfit.reading.parser import PART_RANGES
-from tabfit.reading.schema import Column, DatetimeSpec, Kind, Schema
+from tabfit.reading.schema import Column, DatetimeSpec, Kind, Role, Schema
 from tabfit.reading.source import Source
 from tabfit.reading.text import CellError, fold, name_words, require_name, unused_name
 from tabfit.settings.schema import DataSettings
@@ -40,21 +40,25 @@ def decide_roles(source: Source, data: DataSettings, helpers: Collection[str] = 
 
     if not source.columns:
         raise TabfitError(f"{source.name} is empty.")
-    target, weight = named(data.target, "data.target"), named(data.weight, "data.weight")
+    special: dict[str | None, Role] = {}
+    for role in ("exposure", "weight", "target"):
+        if (name := named(getattr(data, role), f"data.{role}")) and name in special:
+            raise TabfitError(f"{name!r} cannot be both data.{role} and data.{special[name]}.")
+        special[name] = role
     dropped = {named(name, "data.drop") for name in data.drop}
     cased = {named(name, "data.keep_case") for name in data.keep_case}
     chosen = {named(name, "data.roles"): kind for name, kind in data.roles.items()}
     given: dict[str | None, Kind] = dict.fromkeys(source.declared_categories, "category")
-    given |= chosen | {target: "number", weight: "number"}
+    given |= chosen | dict.fromkeys(special, "number")
     with naming_damage(source.name):
         findings = _findings(source, data, given)
 
     counters = []
     for name, finding in findings.items():
         column = finding.column
-        if name in (target, weight):
+        if name in special:
             _require_numbers(finding, source)
-            column.role = "target" if name == target else "weight"
+            column.role = special[name]
         elif name in dropped or column.kind is None:
             _leave_out(column, "named in data.drop" if name in dropped else "empty")
         elif name in chosen:

@@ -83,6 +83,14 @@ def usable_rows(table: Table) -> tuple[np.ndarray, list[str]]:
         if weightless := int((usable & (weights == 0)).sum()):
             notes.append(f"Left out {counted(weightless, 'row')} of weight 0.")
         usable &= weights > 0
+    exposure = table.schema.name_of("exposure")
+    if exposure and len(
+        wrong := np.flatnonzero(usable & ~(table.columns(exposure).values[exposure] > 0))
+    ):
+        raise TabfitError(
+            f"The exposure {exposure!r} must be above zero, but is not in "
+            f"{counted(len(wrong), 'row')}, such as data row {wrong[0] + 1}."
+        )
     return usable, notes
 
 

@@ -40,12 +40,13 @@ class EncodedRows:
     ) -> None:
         self._dataset, self._network, self._dtype = dataset, network, dtype
         rows = dataset.train_rows
-        self.mean_count = float(dataset.counts[rows].mean(dtype=np.float64))
+        weight = dataset.rate_weights(rows, objective.exposure_power)
+        self.mean_count = float(weight.mean())
         self.y, self.weight = np.zeros((2, len(dataset.y)), dtype=np.float32)
-        self.y[rows] = objective.link(dataset.y[rows])
-        self.weight[rows] = dataset.counts[rows] / self.mean_count
+        self.y[rows] = objective.encode_target(dataset.rates(rows))
+        self.weight[rows] = weight / self.mean_count
         folds = [member.train for member in members] + [tuple(range(dataset.split.folds))]
-        tables = target_encodings(dataset, self.y, network.encoder, folds)
+        tables = target_encodings(dataset, self.y[rows], weight, network.encoder, folds)
         self._tables, self.final_encoding = tables[:-1], tables[-1, -1]
         self._held: list[Tensor] = []
         self._position = np.empty(0, dtype=np.int32)
@@ -110,9 +111,13 @@ class EncodedRows:
 
 
 def target_encodings(
-    dataset: Dataset, y: np.ndarray, encoder: CategoricalEncoder, folds: Sequence[tuple[int, ...]]
+    dataset: Dataset,
+    y: np.ndarray,
+    weight: np.ndarray,
+    encoder: CategoricalEncoder,
+    folds: Sequence[tuple[int, ...]],
 ) -> Tensor:
-    """Each level's smoothed mean target (Micci-Barreca, 2001), cross-fitted.
+    """Each level's smoothed mean target (Micci-Barreca, 2001), cross-fitted over the training rows.
 
     The result is [len(folds), all folds + 1, slots]: from each set of folds less each one fold,
     and last from the whole set. So no row's encoding comes from its own target.
@@ -121,8 +126,7 @@ def target_encodings(
     if not size:
         return torch.zeros(len(folds), count, 0)
     rows = dataset.train_rows
-    fold, weight = dataset.fold[rows].astype(np.int64), dataset.counts[rows].astype(np.float64)
-    weighted = weight * y[rows]
+    fold, weighted = dataset.fold[rows].astype(np.int64), weight * y
     fold_sums, fold_weights = (np.bincount(fold, values, count) for values in (weighted, weight))
     sums, weights = np.zeros((2, count, size))
     for column, offset in zip(encoder.encoded_columns.tolist(), encoder.offsets, strict=True):

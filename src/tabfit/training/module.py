@@ -110,6 +110,9 @@ class EnsembleModule(LightningModule):
         y = torch.from_numpy(data.encoded.y[subsample(data.rows.train[-1], SERIAL_ROWS)])
         self._loss_of_zero = objective.loss(torch.zeros_like(y), y).mean().item() + 1e-6
         self.loss_of_mean = objective.loss(y.mean().expand_as(y), y).mean().item() + 1e-6
+        self.loss_of_mean = min(
+            self.loss_of_mean, self._loss_of_zero
+        )  # Under a log link, that is it.
 
     def configure_optimizers(self) -> BatchedOptimizer:
         self.optimizer = BatchedOptimizer(
@@ -175,7 +178,9 @@ class EnsembleModule(LightningModule):
             self.optimizer.averaged, self.steps_done, losses["train_loss"], losses.get("val_loss")
         )
         for trial in were_running:
-            point = {name: loss[trial].item() * self._unit for name, loss in losses.items()}
+            point = {
+                name: loss[trial].item() * self.objective.loss_unit for name, loss in losses.items()
+            }
             for name, value in (point | self.further_curves(trial)).items():
                 if math.isfinite(value):
                     self.curves[trial].setdefault(name, []).append((self.position, float(value)))
@@ -222,11 +227,6 @@ class EnsembleModule(LightningModule):
     def further_curves(self, trial: int) -> dict[str, float]:
         return {}
 
-    @property
-    def _unit(self) -> float:
-        """Takes a loss back to the scale of the target."""
-        return self.objective.scale**self.objective.degree
-
     @torch.no_grad()
     def _measure(self, name: str, index: np.ndarray) -> None:
         """Each trial's mean loss with the weights at rest, over the rows of all its members."""
@@ -239,7 +239,9 @@ class EnsembleModule(LightningModule):
             sums[1] += block.weight.sum(1)
         total, count = sums.view(2, len(self.models), -1).sum(2)
         self._losses[name] = loss = total / count
-        self.log(name, loss.mean() * self._unit, on_step=False, on_epoch=True, batch_size=1)
+        self.log(
+            name, loss.mean() * self.objective.loss_unit, on_step=False, on_epoch=True, batch_size=1
+        )
 
 
 @contextmanager

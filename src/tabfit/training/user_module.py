@@ -163,7 +163,7 @@ class LossCheck(Callback):
         by_row = self.objective.loss(output, self._encoded.y[rows])
         loss = float(np.average(by_row, weights=self._encoded.weight[rows]))
         self._losses[name] = torch.tensor([loss])
-        loss *= self.objective.scale**self.objective.degree
+        loss *= self.objective.loss_unit
         if math.isfinite(loss):
             self._curves.setdefault(name, []).append((self._position, loss))
         if log:

@@ -1,0 +1,1 @@
+"""Parts that the networks are built from."""
