@@ -169,7 +169,7 @@ def featurize(prepared: Prepared, settings: Settings, folder: Path | None = None
     if subjects := features.subjects:
         subject = pd.factorize(subjects.keys(table.columns(*subjects.columns)))[0]
     y = table.columns(schema.target).values[schema.target]
-    arrays: tuple[Any, ...] = (y, weight, prepared.fold, prepared.unit, subject)
+    arrays: tuple[Any, Any, Any, Any, Any] = (y, weight, prepared.fold, prepared.unit, subject)
     batches = (features.transform(rows).x for rows in table.batches())
     further = {k: v for step in features.steps for k, v in step.training_arrays(prepared).items()}
     if folder is None:

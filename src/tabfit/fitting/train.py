@@ -71,7 +71,7 @@ def fit_trials(
     check_trainer_settings(settings.trainer)
     models = [build_model(trial) for trial in trials]
     objective, directions = Objective.of(settings), models[0].directions(dataset)
-    objective.validate(dataset.y[dataset.fold != UNUSED], settings)
+    objective.check_targets(dataset.y[dataset.fold != UNUSED], settings)
     metric = _usable_metric(dataset, settings)
     if fitter := models[0].fitter:
         return resolve_name(fitter)(models, dataset, trials, monitors or Monitors())

@@ -114,7 +114,7 @@ class Objective(Kind):
         kind, values = cls.named(loss or settings.model.loss), settings.model.model_dump()
         return kind(**{name: values[name] for name in kind.model_fields.keys() - cls.model_fields})
 
-    def validate(self, y: np.ndarray, settings: Settings) -> None:
+    def check_targets(self, y: np.ndarray, settings: Settings) -> None:
         """Refuse targets that this objective cannot take."""
         if settings.features.log_target and y.min() < 0:
             raise TabfitError("features.log_target needs a target without negative values.")

@@ -42,7 +42,7 @@ class TweedieDeviance(Objective):
     def loss_unit(self) -> float:
         return math.exp(self.center) ** self.degree
 
-    def validate(self, y: np.ndarray, settings: Settings) -> None:
+    def check_targets(self, y: np.ndarray, settings: Settings) -> None:
         wrong = y <= 0 if self.variance_power == 2 else y < 0
         if wrong.any() or not y.any():
             needed = "positive" if self.variance_power == 2 else "not negative, nor all zero"
