@@ -36,6 +36,13 @@ class Prepared:
     def notes(self) -> list[str]:
         return self.table.notes + self.split.notes
 
+    @property
+    def newest(self) -> tuple[str, float] | None:
+        """Where rows to predict follow in time: the time column, and its last value in use."""
+        if not (self.split.is_forecast and (name := self.split.column)):
+            return None
+        return name, float(self.table.columns(name).values[name][self.unit.argmax()])
+
     def history(self, names: list[str]) -> Rows:
         """These columns of all rows, without the targets that were left out as outliers."""
         rows, target = self.table.columns(*names), self.table.schema.target

@@ -31,6 +31,7 @@ IGNORED = """
 /results/model/
 /results/plots/
 /results/curves.csv
+/results/evaluation.html
 /results/report.html
 /results/summary.txt
 /results/.*

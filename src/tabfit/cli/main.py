@@ -87,6 +87,12 @@ def build_parser() -> argparse.ArgumentParser:
     predict.add_argument("--level", type=float, help="of the intervals, such as 0.8")
     predict.add_argument("--explain", action="store_true", help="add each column's contribution")
 
+    purpose = "Score a model on rows with true values; exit 3 if it has decayed."
+    evaluate = command("evaluate", "cli.evaluate", purpose, "data.decimal=,")
+    evaluate.add_argument("file", type=Path, metavar="FILE")
+    evaluate.add_argument("--model", metavar="REF", help=REF)
+    evaluate.add_argument("--json", action="store_true")
+
     serve = command("serve", "cli.servers", "Answer MLflow's scoring protocol.")
     serve.add_argument("--model", metavar="REF", help=REF)
     ui = command("ui", "cli.servers", "Open MLflow's UI on the project's runs.")
@@ -107,7 +113,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     arguments.settings = settings
     try:
         with mlflow_environment(MLFLOW_LOGGING_LEVEL="CRITICAL"):  # Before MLflow is imported.
-            getattr(import_module(f"tabfit.{arguments.module}"), arguments.command)(arguments)
+            module = import_module(f"tabfit.{arguments.module}")
+            return getattr(module, arguments.command)(arguments) or 0
     except BrokenPipeError:
         discard_output()
     except KeyboardInterrupt:

@@ -19,7 +19,7 @@ from tabfit.tracking.references import load
 def predict(arguments: Namespace) -> None:
     if arguments.output:
         _check_output(arguments.output, arguments.file, arguments.model)
-    reading, predictor = _reading(arguments.settings), load(arguments.model)
+    reading, predictor = reading_settings(arguments), load(arguments.model)
     note(f"Using {predictor.spec.run_name} (run {predictor.spec.run_id}).")
     export = Export(predictor, arguments.level, arguments.explain)
     output, source = arguments.output, None
@@ -62,14 +62,15 @@ def _check_output(output: Path, file: str | None, model: str | None) -> None:
             )
 
 
-def _reading(arguments: list[str]) -> ReadingSettings:
-    if not arguments:
+def reading_settings(arguments: Namespace) -> ReadingSettings:
+    if not arguments.settings:
         return ReadingSettings()
     from tabfit.settings.compose import assigned
 
-    values, known = assigned(arguments), [f"data.{name}" for name in ReadingSettings.model_fields]
+    values = assigned(arguments.settings)
+    known = [f"data.{name}" for name in ReadingSettings.model_fields]
     for key in values.keys() - known:
-        raise TabfitError(f"`predict` has no setting {key!r}. {suggestion(key, known)}")
+        raise TabfitError(f"`{arguments.command}` has no setting {key!r}. {suggestion(key, known)}")
     return validated(
         ReadingSettings,
         {key.removeprefix("data."): value for key, value in values.items()},

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 
 from tabfit.evaluation.outcome import Metrics
-from tabfit.evaluation.scoring import errors
+from tabfit.evaluation.scoring import Scores, errors
 from tabfit.features.dataset import Dataset
 from tabfit.fitting.train import Fit
 from tabfit.forecasting.backtest import Backtest
@@ -72,12 +72,12 @@ class Scored(NamedTuple):
         }
 
 
-def score_backtest(result: Fit, data: Dataset, metric: Metric) -> Metrics:
+def score_backtest(result: Fit, data: Dataset, metric: Metric) -> Scores:
     assert isinstance(result.predictor, Forecaster)
     metrics = errors("val", data, result.val_rows, result.val_predictions, metric)
     if scored := Scored.of(result.predictor, data):
         rows = scored.backtest.rows(data)
         metrics |= errors("test", data, rows, scored.predictions, metric)
         metrics |= errors("baseline_naive_test", data, rows, scored.naive, metric)
-        metrics |= scored.figures()
-    return metrics
+        return Scores(metrics | scored.figures(), rows, scored.predictions)
+    return Scores(metrics, np.empty(0, int), np.empty(0))

@@ -1,5 +1,7 @@
 """A model's errors on the training, validation and test rows, in the target's units."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from tabfit.evaluation.outcome import Metrics
@@ -15,6 +17,12 @@ T_95 = 2.09
 # A range rests on the central limit theorem, which needs this many squared errors that count.
 FEWEST_EFFECTIVE_ROWS = 30
 PIECE_ROWS = 200_000
+
+
+class Scores(NamedTuple):
+    metrics: Metrics
+    test_rows: np.ndarray
+    test_predictions: np.ndarray
 
 
 def errors(
@@ -41,7 +49,7 @@ def score(
     val_rows: np.ndarray,
     val_predictions: np.ndarray,
     metric: Metric,
-) -> Metrics:
+) -> Scores:
     """Test figures cover every test row; training figures, a sample of a large table."""
     train, test = subsample(data.train_rows, TRAIN_ROWS), data.test_rows
     test_predictions, *bounds = predict_rows(predictor, data, test, predictor.level(None))
@@ -61,16 +69,16 @@ def score(
     for key in metrics.keys() & by_fold[0].keys() if len(by_fold) > 1 else ():
         metrics[f"{key}_std"] = float(np.std([found[key] for found in by_fold], ddof=1))
     held_out = np.concatenate([val_predictions, test_predictions])
-    if len(test) >= TEST_BLOCKS and _has_light_tail(held_out - data.y[np.append(val_rows, test)]):
+    if len(test) >= TEST_BLOCKS and has_light_tail(held_out - data.y[np.append(val_rows, test)]):
         metrics |= _rmse_range(data, test, test_predictions, metrics["test_mse"])
     if len(test) and bounds:
         (lower, upper), y, weight = bounds, data.y[test], data.weight[test]
         metrics["test_coverage"] = float(np.average((lower <= y) & (y <= upper), weights=weight))
         metrics["test_interval_width"] = float(np.average(upper - lower, weights=weight))
-    return dict(sorted(metrics.items()))
+    return Scores(dict(sorted(metrics.items())), test, test_predictions)
 
 
-def _has_light_tail(errors: np.ndarray) -> bool:
+def has_light_tail(errors: np.ndarray) -> bool:
     """Whether many errors make up the sum of squares. If a few do, larger ones are yet to come."""
     squares = (errors / (np.abs(errors).max() or 1)) ** 2
     needed = min(FEWEST_EFFECTIVE_ROWS, len(errors) / 8)

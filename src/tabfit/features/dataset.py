@@ -36,6 +36,7 @@ class Metadata(FrozenRecord):
     features: Features
     profiles: dict[str, Profile]
     warnings: list[str]
+    newest: tuple[str, float] | None = None
 
 
 @dataclass(frozen=True)
@@ -155,6 +156,7 @@ def featurize(prepared: Prepared, settings: Settings, folder: Path | None = None
     leak = [name for name in find_leak(sample.rows, schema) if name not in harmless]
     used = {column.name for column in features.inputs}
     metadata = Metadata(
+        newest=prepared.newest,
         table_schema=schema,
         split=prepared.split,
         features=Features.model_validate(features.model_dump()),  # Without the table's history.

@@ -20,6 +20,7 @@ from tabfit.models import Fitted, Model, build_model
 from tabfit.models.linear import LinearModel
 from tabfit.objectives import Objective, ranking_metric
 from tabfit.predictor.predictor import ModelSpec, Predictor
+from tabfit.predictor.reference import Case
 from tabfit.settings.schema import Settings
 from tabfit.splitters import UNUSED
 from tabfit.training.callbacks import Curves, Monitors
@@ -39,6 +40,8 @@ class Fit:
     """Out of fold: each by members that did not train on its row."""
     curves: Curves = field(default_factory=dict)
     facts: dict[str, float] = field(default_factory=dict)
+    by_case: dict[Case, tuple[np.ndarray, np.ndarray]] = field(default_factory=dict)
+    """Where new subjects have a model apart: each case's validation rows and predictions."""
 
 
 class Fits(NamedTuple):
@@ -125,7 +128,9 @@ def fit_trials(
         known, new = finished(of_known_subjects(main), trial), finished(new, trial)
         val_rows, predictions, errors = by_case(main, known, new, metric)
         predictor = Predictor(spec, known.blend, new.blend)
-        return Fit(predictor, val_rows, predictions, fitted.curves, facts | errors)
+        cases: dict[Case, Validated] = {"known subjects": known, "new subjects": new}
+        held_out = {case: (found.rows, found.predictions) for case, found in cases.items()}
+        return Fit(predictor, val_rows, predictions, fitted.curves, facts | errors, held_out)
 
     ridge = blend_models({"main": networks.ridge}, dataset, objective, metric)
     ridge = match_total(ridge, settings, metric)

@@ -70,7 +70,7 @@ class InputChecks:
             )
             more = f" and {len(outside) - MOST_NOTES} more" if len(outside) > MOST_NOTES else ""
             found.append(f"Outside the training range: {names}{more}.")
-        if self._counts and (drifted := self._drifted()):
+        if drifted := self.drifted():
             found.append(f"Drifted from the training rows: {listing(drifted)}.")
         return found
 
@@ -85,7 +85,10 @@ class InputChecks:
             ):
                 yield text
 
-    def _drifted(self) -> list[str]:
+    def drifted(self) -> list[str]:
+        """The columns whose distribution has shifted, the most first."""
+        if not self._counts:
+            return []
         trained = {name: profile.shares for name, profile in self._profiles.items()}
         trained |= {v.column: [*v.shares, 1 - sum(v.shares)] for v in self._features.vocabularies}
         shifts = {}

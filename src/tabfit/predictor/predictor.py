@@ -17,6 +17,7 @@ from tabfit.networks import BatchedEnsemble
 from tabfit.predictor.blend import Blend
 from tabfit.predictor.input_checks import InputChecks
 from tabfit.predictor.parallel import in_parallel
+from tabfit.predictor.reference import Reference
 from tabfit.reading.formats import Frame, as_frame, open_file
 from tabfit.reading.layout import Expected
 from tabfit.reading.parser import ColumnParser
@@ -38,6 +39,7 @@ class ModelSpec(FrozenRecord):
     features: Features
     profiles: dict[str, Profile]
     level: float
+    reference: Reference | None = None
     run_id: str | None = None
     run_name: str | None = None
 
@@ -83,6 +85,9 @@ class Predictor:
 
     def with_run(self, run_id: str, run_name: str) -> Self:
         return replace(self, spec=self.spec.replace(run_id=run_id, run_name=run_name))
+
+    def with_reference(self, reference: Reference | None) -> Self:
+        return replace(self, spec=self.spec.replace(reference=reference))
 
     @property
     def schema(self) -> Schema:
@@ -162,8 +167,9 @@ class Predictor:
     def batches(
         self, source: Source, reading: ReadingSettings, scored: bool = False
     ) -> Iterator[Batch]:
-        """`scored` also reads the target, where it is given, to compare with."""
-        extra = [c for c in self.schema.with_role("target") if scored and c not in self.optional]
+        """`scored` also reads the target and the weights, where given, to compare with."""
+        truth = self.schema.with_role("target", "weight") if scored else []
+        extra = [column for column in truth if column not in self.optional]
         parser = ColumnParser(source, self.schema, reading, self.required, self.optional, extra)
         transform: Callable[[Rows], Matrix] = self.features.transform
         names = self.features.history_columns

@@ -16,6 +16,7 @@ TRAINING = Path("work/training")
 RESULTS = Path("results")
 SETTINGS = RESULTS / "settings.json"
 MODEL = RESULTS / "model"
+EVALUATION = RESULTS / "evaluation.html"
 # The report, in results/ and in each run, shows some rows.
 ROW_FOLDERS = ("data", "work", "results", "mlartifacts")
 

@@ -156,7 +156,8 @@ def _finish_winner(sweep: Sweep, winner: Run) -> None:
         if inputs.prepared.split.needs_refit:
             outcome.refitted = True
             outcome.settings.trainer["devices"] = 1  # Several were for the sweep's stacks.
-            replace_model(store, run_id, refit(inputs.prepared, outcome.settings))
+            final = refit(inputs.prepared, outcome.settings)
+            replace_model(store, run_id, final.with_reference(scored.spec.reference))
         reporting.add_to_run(outcome, reporting.evaluate(outcome, scored, inputs))
         say(*reporting.summary(outcome, scored, inputs))
     say(f"Predict with it: tabfit predict FILE --model {run_id}")

@@ -19,6 +19,14 @@ SCORED_MODEL = "tabfit.scored_model_id"
 REFITTED = "tabfit.refitted_with_test_rows"
 REPORTED = "tabfit.reported"
 
+# On the run of an evaluation: the model's run and its registered versions. Both it and those
+# versions get the verdict.
+EVALUATED_RUN = "tabfit.evaluated_run"
+EVALUATED_VERSIONS = "tabfit.evaluated_versions"
+DECAYED = "tabfit.decayed"
+# On a version: the run of its latest evaluation.
+EVALUATION = "tabfit.evaluation"
+
 # On a sweep's run: what makes it the same sweep, and the run id of each table's winner.
 SWEEP = "tabfit.sweep"
 WINNERS = "tabfit.winner"

@@ -58,7 +58,8 @@ def _train(run: RunLog, settings: Settings, inputs: Inputs) -> tuple[Trained, Pr
         if not refitting:
             return trained, trained.predictor
         trained.outcome.refitted = True
-        return trained, refit(inputs.prepared, settings, Monitors(None, bar.update, second))
+        final = refit(inputs.prepared, settings, Monitors(None, bar.update, second))
+        return trained, final.with_reference(trained.predictor.spec.reference)
 
 
 def _checkpoints(run_id: str) -> list[Path]:

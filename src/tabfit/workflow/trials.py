@@ -6,7 +6,8 @@ from pkgutil import resolve_name
 
 from tabfit.evaluation.baselines import constant_baseline, costly_baselines
 from tabfit.evaluation.outcome import Metrics, Outcome
-from tabfit.evaluation.scoring import score
+from tabfit.evaluation.reference import with_reference
+from tabfit.evaluation.scoring import Scores, score
 from tabfit.features.dataset import Dataset, featurize
 from tabfit.fitting.train import Diverged, Fit, fit, fit_trials
 from tabfit.metrics import METRICS
@@ -30,7 +31,7 @@ def train_trials(
     results, ridge = fit_trials(dataset, trials, monitors)
     metric, subjects = ranking_metric(trials[0]), dataset.features.subjects
 
-    def scores(result: Fit) -> Metrics:
+    def scores(result: Fit) -> Scores:
         if scorer := result.predictor.scorer:
             return resolve_name(scorer)(result, dataset, metric)
         return score(result.predictor, dataset, result.val_rows, result.val_predictions, metric)
@@ -39,20 +40,21 @@ def train_trials(
     if ridge:
         baselines = constant_baseline(dataset, ridge.val_rows, trials[0]) | {
             f"baseline_linear_{key}": error
-            for key, error in scores(ridge).items()
+            for key, error in scores(ridge).metrics.items()
             if key.partition("_")[2] in (*METRICS, metric.name)
         }
 
     def scored(settings: Settings, result: Fit) -> Trained:
+        found = scores(result)
         outcome = Outcome(
             settings=settings,
-            metrics=scores(result) | baselines | result.facts,
+            metrics=found.metrics | baselines | result.facts,
             curves=result.curves,
             metric=metric.name,
             metric_label=metric.label,
             subject_columns=subjects.columns if subjects else [],
         )
-        return Trained(result.predictor, outcome)
+        return Trained(with_reference(result, found, dataset, metric), outcome)
 
     return [
         result if isinstance(result, Diverged) else scored(settings, result)
