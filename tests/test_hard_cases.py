@@ -181,3 +181,13 @@ def test_no_name_or_single_salary_can_be_read_from_a_model(project, cli):
     encodings = load_file(folder / "weights.safetensors")["blend.main.encoder.target_encoding"]
     assert encodings.any()
     assert (encodings == encodings[0]).all()
+
+
+def test_a_level_that_few_rows_cannot_vouch_for_still_covers():
+    frame = near_100()
+    found = []
+    for start in range(0, 200, 25):
+        rows = frame[start : start + 25]
+        model = Regressor("linear").fit(rows[["a", "b"]], rows["price"])
+        found.append(coverage(model.predict_interval(frame[200:], 0.99), frame["price"][200:]))
+    assert np.mean(found) > 0.98

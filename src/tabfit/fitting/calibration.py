@@ -118,7 +118,9 @@ def conformal_quantiles(scores: np.ndarray, weight: np.ndarray, levels: Any) -> 
     order = np.argsort(scores)
     ranks = np.cumsum(weight[order] / weight.mean(dtype=np.float64), dtype=np.float64)
     at = np.searchsorted(ranks, (len(scores) + 1) * np.asarray(levels) - 1e-6)
-    return scores[order[at.clip(max=len(scores) - 1)]]
+    # Few rows cannot vouch for a high level, so beyond them the tail is taken as exponential.
+    beyond = -np.log(np.maximum(1 - np.asarray(levels), 1e-4)) / np.log(len(scores) + 1)
+    return scores[order[at.clip(max=len(scores) - 1)]] * np.maximum(beyond, 1)
 
 
 def _winkler_score(errors: np.ndarray, sizes: np.ndarray, weight: np.ndarray) -> float:
