@@ -155,7 +155,10 @@ def test_every_transport_gives_the_same_prediction(model, command):
                     post(url, pd.DataFrame([row]).to_csv(index=False), "text/csv"),
                     post(url, {"inputs": row}),
                 ]
-            assert replies == [(200, {"predictions": [pytest.approx(expected)]})] * len(replies)
+            for status, reply in replies:
+                assert (status, reply["predictions"]) == (200, [pytest.approx(expected)])
+                warns = command.startswith("tabfit") and row["beds"] is None
+                assert ("'beds' is blank in 1 row" in str(reply.get("warnings"))) == warns
 
         status, reply = post(url, {"dataframe_records": [ROW | {"area": "eighty"}]})
         assert (status, "'eighty' is not a number" in reply["message"]) == (400, True)
