@@ -13,7 +13,7 @@ data:
   encoding: null
 
 split:
-  by: null               # auto, random, time, group or none
+  by: null               # auto, random, time, group, given or none
   column: null           # the date or the group to split by
   test_size: null
   seed: null

@@ -31,8 +31,8 @@ data:
   sheet: null            # for a workbook with several
 
 split:
-  by: auto               # time if a date is the time axis, else random; or random, time, group, none
-  column: null           # the date or the group
+  by: auto               # time if a date is the time axis, else random; or random, time, group, given, none
+  column: null           # the date, the group, or the given folds
   test_size: 0.2
   folds: 5
   drop_outliers: true    # leave out, and name, the few targets that nothing explains

@@ -20,6 +20,7 @@ from tabfit.table.summary import as_records
 ROOT = Path(__file__).parents[1]
 COMPOSER = Composer(None)
 QUICK = ["model.effort=0.2", "model.layers=[16,16]"]
+GIVEN = ["split.by=given", "split.column=side"]
 
 
 def houses(rows=240, seed=0):
@@ -36,6 +37,11 @@ def houses(rows=240, seed=0):
     return frame.assign(
         price=(2000 + 2 * frame["area"] + 100 * frame["beds"] + premium + noise).round(2)
     )
+
+
+def with_sides(frame, training_rows):
+    """With the column that `GIVEN` splits by."""
+    return frame.assign(side=np.where(np.arange(len(frame)) < training_rows, "train", "test"))
 
 
 def daily(days=500, seed=0):

@@ -1,7 +1,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import daily, dataset, houses, settings
+from helpers import GIVEN, daily, dataset, houses, settings, with_sides
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -38,18 +38,20 @@ def test_each_scaling():
 
 def test_columns_are_judged_on_training_rows():
     frame = houses().assign(tiny=np.linspace(2e-12, 9e-12, 240), late=np.nan)
-    frame.loc[dataset(frame).test_rows, "late"] = np.arange(48) * 1.5
+    frame.loc[192:, "late"] = np.arange(48) * 1.5
     frame.loc[:9, "area"] = np.nan
-    assert list(named(dataset(frame))) == ["area", "beds", "tiny", "area is missing"]
+    data = dataset(with_sides(frame, 192), *GIVEN)
+    assert list(named(data)) == ["area", "beds", "tiny", "area is missing"]
     assert "area is missing" not in named(dataset(frame, "features.missing_flags=false"))
 
 
 def test_test_rows_do_not_touch_the_model():
     frame = houses(400).assign(shop=[f"s{number % 90}" for number in range(400)])
     changed = frame.copy()
-    changed.loc[dataset(frame).test_rows, ["area", "beds", "price"]] *= 1000
+    changed.loc[320:, ["area", "beds", "price"]] *= 1000
     first, second = (
-        fit(dataset(own), settings("model.effort=0.2")).predictor for own in (frame, changed)
+        fit(dataset(with_sides(table, 320), *GIVEN), settings("model.effort=0.2")).predictor
+        for table in (frame, changed)
     )
     assert first.spec.model_dump() == second.spec.model_dump()
     assert (first.predict_interval(frame) == second.predict_interval(frame)).all()

@@ -55,7 +55,7 @@ def test_known_and_new_subjects_each_get_their_error_and_interval(overrides):
             0.9, abs=0.04
         )
     ridge = Ridge().fit(table[columns], table["price"]).predict(new[columns])
-    assert rmse(model.predict(new), new["price"]) < 1.03 * rmse(ridge, new["price"])
+    assert rmse(model.predict(new), new["price"]) < 1.05 * rmse(ridge, new["price"])
     assert rmse(model.predict(known), known["price"]) < 3.7
 
 

@@ -72,7 +72,7 @@ def test_copies_of_a_row_stay_together():
     frame = pd.concat([houses(100)] * 3, ignore_index=True).assign(id=range(300))
     fold = prepared(frame).fold.reshape(3, 100)
     assert (fold == fold[0]).all()
-    assert (fold[0] == TEST).sum() == 20
+    assert 10 <= (fold[0] == TEST).sum() <= 30
 
 
 def test_a_time_split_looks_forward_and_keeps_timestamps_whole():

@@ -10,7 +10,7 @@ from tabfit.errors import TabfitError
 from tabfit.reading.rows import Rows
 from tabfit.reading.schema import Schema
 from tabfit.reading.source import Source
-from tabfit.reading.text import find_names
+from tabfit.reading.text import find_names, require_name
 from tabfit.records import Record
 from tabfit.settings.schema import Settings
 from tabfit.splitters import UNUSED, Splitter, make_split
@@ -60,7 +60,8 @@ class Prepared:
     @classmethod
     def load(cls, folder: Path) -> "Prepared":
         stored = _Stored.model_validate_json((folder / "table.json").read_bytes())
-        table = Table(stored.table_schema, stored.count, stored.notes, folder / "rows.parquet")
+        rows, identities = folder / "rows.parquet", np.load(folder / "identity.npy", mmap_mode="r")
+        table = Table(stored.table_schema, stored.count, stored.notes, rows, identities)
         return cls(table, stored.split, np.load(folder / "fold.npy"), np.load(folder / "unit.npy"))
 
 
@@ -72,15 +73,22 @@ def helper_columns(source: Source, settings: Settings) -> set[str]:
     return set(find_names(filter(None, wanted), source.columns).values())
 
 
+def read_for_training(source: Source, settings: Settings, file: Path | None) -> Table:
+    """The typed table, with every column that these settings need."""
+    data, column = settings.data, settings.split.column
+    if column and (role := Splitter.named(settings.split.by).column_role):
+        column = require_name(column, source.columns, "split.column")
+        data = data.model_copy(update={"roles": data.roles | {column: role}})
+    return read_table(source, data, helper_columns(source, settings), file)
+
+
 def prepare(source: Source, settings: Settings, folder: Path | None = None) -> Prepared:
     """Type and split the source, into `folder` or into memory."""
     if not settings.data.target:
         raise TabfitError("Set data.target to the column to predict.")
     if folder:
         folder.mkdir(parents=True, exist_ok=True)
-    table = read_table(
-        source, settings.data, helper_columns(source, settings), folder and folder / "rows.parquet"
-    )
+    table = read_for_training(source, settings, folder and folder / "rows.parquet")
     split, fold, unit = make_split(table, settings)
     remember_sizes(table, fold >= 0)
     if split.hides_column and split.column:
@@ -93,4 +101,5 @@ def prepare(source: Source, settings: Settings, folder: Path | None = None) -> P
         (folder / "table.json").write_text(stored.model_dump_json(indent=1), encoding="utf-8")
         np.save(folder / "fold.npy", fold)
         np.save(folder / "unit.npy", unit)
+        np.save(folder / "identity.npy", table.identities)
     return Prepared(table, split, fold, unit)

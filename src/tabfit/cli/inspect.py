@@ -7,7 +7,7 @@ from tempfile import TemporaryDirectory
 import numpy as np
 
 from tabfit.errors import TabfitError, counted
-from tabfit.prepared import helper_columns
+from tabfit.prepared import read_for_training
 from tabfit.reading.formats import open_file
 from tabfit.sampling import subsample
 from tabfit.settings.compose import Composer, assigned
@@ -15,7 +15,6 @@ from tabfit.settings.project import data_file, project_folder
 from tabfit.settings.schema import Settings
 from tabfit.splitters import make_split
 from tabfit.table.leaks import find_leak, leak_warning
-from tabfit.table.reading import read_table
 from tabfit.table.summary import Summary, cell_text, summarise
 from tabfit.table.table import Table
 from tabfit.terminal import aligned, say
@@ -28,8 +27,7 @@ def inspect(arguments: Namespace) -> None:
     settings = _settings(arguments)
     with TemporaryDirectory() as folder:
         source = open_file(arguments.file, settings.data)
-        helpers = helper_columns(source, settings)
-        table = read_table(source, settings.data, helpers, Path(folder, "rows.parquet"))
+        table = read_for_training(source, settings, Path(folder, "rows.parquet"))
         notes = _training_notes(table, settings) if settings.data.target else []
         summary = summarise(table)
         summary.notes += notes

@@ -79,9 +79,9 @@ class ColumnParser:
     def batches(self) -> Iterator[tuple[Cells, Rows]]:
         with naming_damage(self.source.name):
             for cells in self.source.batches():
-                yield cells, self._rows(cells)
+                yield cells, self.parse(cells)
 
-    def _rows(self, cells: Cells) -> Rows:
+    def parse(self, cells: Cells) -> Rows:
         rows = Rows(len(next(iter(cells.values()))))
         for column in self._columns:
             name = self.source_names[column.name]

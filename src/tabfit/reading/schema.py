@@ -19,6 +19,8 @@ class Column(Record):
     """A helper is read for the split or for lags, but is no feature itself."""
     reason: str
     """For people to read."""
+    is_id: bool = False
+    """Nearly every row has its own code or number, whatever role it was given."""
     unit: str = ""
     is_fraction: bool = False
     """Its values lay within ±1, so `yes` may stand for 1."""

@@ -10,6 +10,7 @@ from tabfit.errors import TabfitError, listing
 from tabfit.records import Record, kind_names
 
 RecordType = TypeVar("RecordType", bound=Record)
+MOST_FOLDS = 50
 
 
 def _as_list(value: Any) -> Any:
@@ -63,7 +64,7 @@ class SplitSettings(Record):
     by: Annotated[str, _kind_in("splitters", "auto")]
     column: str | None
     test_size: Share
-    folds: Annotated[int, Field(ge=2, le=50)]
+    folds: Annotated[int, Field(ge=2, le=MOST_FOLDS)]
     drop_outliers: bool = True
     seed: Seed
 

@@ -9,13 +9,15 @@ import numpy as np
 import pandas as pd
 
 from tabfit.errors import TabfitError, counted
+from tabfit.reading.schema import Kind as ColumnKind
+from tabfit.reading.text import require_name
 from tabfit.records import Kind
 from tabfit.settings.schema import Settings, SplitSettings
 from tabfit.table.outliers import find_outliers, outlier_warning
 from tabfit.table.table import Table, usable_rows
 
 TEST, UNUSED = -1, -2
-MIN_UNITS = 5
+MIN_UNITS, FEWEST_TRAINING_UNITS = 5, 3
 
 
 class Fold(NamedTuple):
@@ -37,6 +39,8 @@ class Splitter(Kind):
     """Whether the rows to predict follow the training rows in time."""
     hides_column: ClassVar[bool] = False
     """Whether `column` is no feature, as its values in the test rows are unseen by design."""
+    column_role: ClassVar[ColumnKind | None] = None
+    """How `split.column` is read, as in `data.roles`, if that is not left to its cells."""
     holds_rows_out: ClassVar[bool] = True
     finds_outliers: ClassVar[bool] = True
     baselines: ClassVar[tuple[str, ...]] = ("boosting",)
@@ -70,11 +74,25 @@ class Splitter(Kind):
         training = len(sizes)
         if settings.test_size:
             wanted = np.searchsorted(middles, (1 - settings.test_size) * sizes.sum())
-            training = int(np.clip(wanted, 3, len(sizes) - 1))
+            training = int(np.clip(wanted, FEWEST_TRAINING_UNITS, len(sizes) - 1))
         fold = np.full(len(sizes), TEST)
         stretches = (middles[:training] / sizes[:training].sum() * settings.folds).astype(int)
         fold[:training] = np.cumsum(np.diff(stretches, prepend=stretches[0]) > 0)
         return fold
+
+    def folds_of(self, units: np.ndarray, settings: SplitSettings) -> np.ndarray:
+        """For rows of these units, none of which is for the test, the fold of each."""
+        sizes = np.bincount(units)
+        folds = self.divide(sizes[sizes > 0], settings.model_copy(update={"test_size": 0}))
+        return folds.astype(np.int8)[np.cumsum(sizes > 0) - 1][units]
+
+    def assign(
+        self, table: Table, rows: np.ndarray, units: np.ndarray, settings: SplitSettings
+    ) -> np.ndarray:
+        """A fold, or TEST, for each row of the mask `rows`, given their units."""
+        if not settings.test_size:
+            return self.folds_of(units, settings)
+        return self.divide(np.bincount(units), settings)[units]
 
     def describe(self, table: Table, is_test: np.ndarray) -> str:
         raise NotImplementedError
@@ -105,13 +123,13 @@ class Splitter(Kind):
         keys = self.keys(table, usable, notes)
         usable = usable & ~np.isnan(keys)
         units = self.order(keys[usable], settings.split.seed)
-        if len(sizes := np.bincount(units)) < self.min_units:
+        if (count := np.count_nonzero(np.bincount(units))) < self.min_units:
             raise TabfitError(
-                f"The table has {counted(len(sizes), self.unit_name)} with a target; training "
+                f"The table has {counted(int(count), self.unit_name)} with a target; training "
                 f"needs at least {self.min_units}."
             )
         fold, unit = np.full(table.count, UNUSED, np.int8), np.zeros(table.count, np.int32)
-        fold[usable], unit[usable] = self.divide(sizes, settings.split)[units], units
+        fold[usable], unit[usable] = self.assign(table, usable, units, settings.split), units
         sized = self.replace(
             folds=int(fold.max()) + 1,
             train_rows=int((fold >= 0).sum()),
@@ -119,6 +137,14 @@ class Splitter(Kind):
             notes=notes,
         )
         return sized, fold, unit
+
+
+def find_column(table: Table, settings: SplitSettings) -> str:
+    """The column that `split.column` names, for a splitter that cannot do without."""
+    if not settings.column:
+        raise TabfitError(f"split.by={settings.by} needs split.column.")
+    readable = [column.name for column in table.schema.with_role("feature", "helper")]
+    return require_name(settings.column, readable, "split.column")
 
 
 def make_split(table: Table, settings: Settings) -> tuple[Splitter, np.ndarray, np.ndarray]:

@@ -18,6 +18,7 @@ from tabfit.reading.source import Source
 from tabfit.reading.text import tidy
 from tabfit.sampling import subsample
 from tabfit.settings.schema import DataSettings
+from tabfit.table.identity import RowHasher
 from tabfit.table.kinds import rough_size
 from tabfit.table.roles import decide_roles
 from tabfit.table.table import Table
@@ -32,14 +33,16 @@ def read_table(
     check_limit("rows", source.least_rows, MAX_ROWS, source.name)
     schema = decide_roles(source, data, helpers)
     parser = ColumnParser(source, schema, data, schema.with_role(*READ_ROLES))
+    hasher, identities = RowHasher(source, schema, data), []
     kept: list[Rows] = []
     seen: dict[str, set[object]] = {column.name: set() for column in schema.with_role("feature")}
     count, writer = 0, None
     with ExitStack() as stack:
-        for _, rows in parser.batches():
+        for cells, rows in parser.batches():
             count += len(rows)
             check_limit("rows", count, MAX_ROWS, source.name)
             _note_values(seen, rows)
+            identities.append(hasher(cells, rows))
             if file is None:
                 kept.append(rows)
                 continue
@@ -47,7 +50,9 @@ def read_table(
             writer = writer or stack.enter_context(_writer(file, batch.schema, list(rows.levels)))
             writer.write_table(batch)
 
-    table = Table(schema, count, list(source.notes.values()), file or kept)
+    table = Table(
+        schema, count, list(source.notes.values()), file or kept, np.concatenate(identities)
+    )
     first = next(table.batches())
     _leave_out_constants(schema, seen, helpers)
     _remember_conventions(schema, parser.conventions, data)

@@ -56,6 +56,8 @@ def decide_roles(source: Source, data: DataSettings, helpers: Collection[str] = 
     counters = []
     for name, finding in findings.items():
         column = finding.column
+        identifier = None if name in special else _identifier(finding)
+        column.is_id = identifier not in (None, Identifier.TEXT)
         if name in special:
             _require_numbers(finding, source)
             column.role = special[name]
@@ -63,7 +65,7 @@ def decide_roles(source: Source, data: DataSettings, helpers: Collection[str] = 
             _leave_out(column, "named in data.drop" if name in dropped else "empty")
         elif name in chosen:
             column.reason = "set in data.roles"
-        elif identifier := _identifier(finding):
+        elif identifier:
             _leave_out(column, identifier.value)
             counters += [column] if identifier is Identifier.COUNTER else []
         column.keeps_case = name in cased

@@ -25,6 +25,15 @@ class Table:
     count: int
     notes: list[str]
     content: Path | list[Rows]
+    identities: np.ndarray
+    """For each row, a hash that it keeps in any version of the table: see `identity.py`."""
+    test_start: int | None = None
+    """Where the rows of `data.test_path` begin; they follow all others."""
+
+    @property
+    def is_test(self) -> np.ndarray:
+        """Which rows come from `data.test_path`."""
+        return np.arange(self.count) >= (self.test_start or self.count)
 
     def batches(self, names: list[str] | None = None) -> Iterator[Rows]:
         if isinstance(self.content, list):
