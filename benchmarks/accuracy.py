@@ -28,7 +28,7 @@ from tables import Task, tasks
 
 from tabfit import Regressor
 
-OWN = {
+PRESETS = {
     "tabfit": ("mlp", None),
     "tabfit_float32": ("mlp", ["trainer.precision=32"]),
     "tabfit_best": ("mlp_best", None),
@@ -63,8 +63,8 @@ def catboost(x: pd.DataFrame, seed: int, **settings: Any) -> Any:
 
 
 def build(name: str, x: pd.DataFrame, seed: int) -> Any:
-    if name in OWN:
-        return Regressor(*OWN[name], random_state=seed)
+    if name in PRESETS:
+        return Regressor(*PRESETS[name], random_state=seed)
     if name == "catboost":
         return catboost(x, seed)
     if name == "lightgbm":
@@ -99,7 +99,7 @@ def measure(task: Task, suite: str, name: str, seed: int) -> dict[str, Any]:
     warnings.simplefilter("ignore")
     train, test = task.split(suite, seed)
     y, truth = train.pop(task.about["target"]).to_numpy(), test.pop(task.about["target"]).to_numpy()
-    if name not in OWN:
+    if name not in PRESETS:
         both = task.for_peers(pd.concat([train, test]))
         train, test = both[: len(train)], both[len(train) :]
     model = build(name, train, seed)
@@ -115,10 +115,10 @@ def measure(task: Task, suite: str, name: str, seed: int) -> dict[str, Any]:
         "seed": seed,
     }
     result |= {"rmse": np.sqrt(np.mean((predictions - truth) ** 2)), "seconds": seconds}
-    if name in OWN or (name, suite, seed) == ("catboost", "random", 0):
+    if name in PRESETS or (name, suite, seed) == ("catboost", "random", 0):
         lower, upper = (
             model.predict_interval(test)
-            if name in OWN
+            if name in PRESETS
             else conformal_catboost(train, y, test, seed)
         ).T
         missed = np.maximum(lower - truth, 0) + np.maximum(truth - upper, 0)
@@ -169,7 +169,7 @@ def main() -> None:
     parser.add_argument("folder", type=Path)
     parser.add_argument("--suites", nargs="+", default=["random", "future", "uci"])
     parser.add_argument(
-        "--models", nargs="+", default=[*OWN, *PEERS], choices=[*OWN, *PEERS, "realmlp"]
+        "--models", nargs="+", default=[*PRESETS, *PEERS], choices=[*PRESETS, *PEERS, "realmlp"]
     )
     parser.add_argument("--seeds", type=int, default=3)
     arguments = parser.parse_args()

@@ -42,7 +42,7 @@ def timed(*command: object, cwd: Path, watch_memory: bool = False) -> Timing:
         while watch_memory and process.poll() is None:
             try:
                 family = [process, *process.children(recursive=True)]
-                peak = max(peak, sum(own.memory_info().rss for own in family))
+                peak = max(peak, sum(member.memory_info().rss for member in family))
             except psutil.Error:
                 continue
             time.sleep(0.1)
@@ -103,20 +103,20 @@ def mixed_table(path: Path, rows: int, seed: int = 0) -> Path:
         codes = {name: random.integers(size, size=count) for name, size in sizes.items()}
         seconds = (start + np.arange(count)) * (3 * 365 * 86_400) // rows
         y = 3 * np.sin(2 * x[0] * x[1]) + x[2] ** 2 + 2 * (x[3] > 0.5) + 0.3 * counts[0] * x[4]
-        y += sum(effects[name][own] for name, own in codes.items()) + np.sin(
+        y += sum(effects[name][values] for name, values in codes.items()) + np.sin(
             seconds / 86_400 * 2 * np.pi
         )
         y += random.normal(size=count) * (0.5 + 0.3 * np.abs(x[5]))
         columns = {
             f"x{at}": pa.array(
-                (own * 10 + 50).round(2), mask=random.random(count) < 0.03 * (at > 7)
+                (values * 10 + 50).round(2), mask=random.random(count) < 0.03 * (at > 7)
             )
-            for at, own in enumerate(x)
+            for at, values in enumerate(x)
         }
-        columns |= {f"count{at}": pa.array(own) for at, own in enumerate(counts)}
+        columns |= {f"count{at}": pa.array(values) for at, values in enumerate(counts)}
         columns |= {
-            name: pa.array([f"{name}_{at}" for at in range(sizes[name])]).take(own)
-            for name, own in codes.items()
+            name: pa.array([f"{name}_{at}" for at in range(sizes[name])]).take(values)
+            for name, values in codes.items()
         }
         columns |= {
             "when": pa.array(np.datetime64("2028-01-01", "s") + seconds),

@@ -34,7 +34,7 @@ def main() -> None:
     )
     path = str(Path("year.csv").resolve())
     default_model(1000, "cuda")  # Starts CUDA, for both sides.
-    own, usual = (
+    batched, usual = (
         with_tabfit(path, 0, "cuda"),
         usual_way.train(usual_way.Config(path, accelerator="cuda")),
     )
@@ -52,9 +52,9 @@ def main() -> None:
         "card": torch.cuda.get_device_name(),
         "torch": torch.__version__,
         "one_model": {
-            "tabfit_seconds_and_mse": own,
+            "tabfit_seconds_and_mse": batched,
             "usual_seconds_and_mse": usual,
-            "times_as_fast": usual[0] / own[0],
+            "times_as_fast": usual[0] / batched[0],
         },
         # The usual way's 64 trials would hold the card for most of an hour.
         "sweep": {

@@ -25,10 +25,16 @@ CLIENTS, REQUESTS = 8, 10_000
 def large_file(folder: Path, features: pd.DataFrame, y: pd.Series) -> dict[str, float]:
     mixed_table(folder / "large.csv", 1_000_000, seed=1)
     catboost(features, 0).fit(features, y, verbose=0).save_model(str(folder / "peer.cbm"))
-    own = median_seconds("tabfit", "predict", "large.csv", "--output", "own.csv", cwd=folder)
+    with_tabfit = median_seconds(
+        "tabfit", "predict", "large.csv", "--output", "predicted.csv", cwd=folder
+    )
     script = HERE / "catboost_predict.py"
     peer = median_seconds(sys.executable, script, "peer.cbm", "large.csv", "peer.csv", cwd=folder)
-    return {"tabfit_seconds": own, "peer_seconds": peer, "times_as_fast": peer / own}
+    return {
+        "tabfit_seconds": with_tabfit,
+        "peer_seconds": peer,
+        "times_as_fast": peer / with_tabfit,
+    }
 
 
 def one_row(folder: Path, rows: pd.DataFrame, features: pd.DataFrame) -> dict[str, float]:
@@ -49,8 +55,8 @@ def one_row(folder: Path, rows: pd.DataFrame, features: pd.DataFrame) -> dict[st
         )
         for at in range(1000)
     ]
-    own, peer = np.median(pairs, axis=0)
-    return {"tabfit_ms": own, "peer_ms": peer, "share_of_the_time": own / peer}
+    with_tabfit, peer = np.median(pairs, axis=0)
+    return {"tabfit_ms": with_tabfit, "peer_ms": peer, "share_of_the_time": with_tabfit / peer}
 
 
 def server(folder: Path, rows: pd.DataFrame) -> dict[str, float]:

@@ -80,13 +80,13 @@ def with_catboost(
 
 def compare(task: Task) -> dict[str, float]:
     (train, test), target = task.split("random"), task.metadata["target"]
-    own, seconds = with_tabfit(train, test, target)
+    found, seconds = with_tabfit(train, test, target)
     x = task.for_peers(pd.concat([train, test]).drop(columns=target))
     peer, trials = with_catboost(
         x[: len(train)], train[target].to_numpy(), x[len(train) :], seconds
     )
     own_rmse, peer_rmse = (
-        np.sqrt(np.mean((predictions - test[target]) ** 2)) for predictions in (own, peer)
+        np.sqrt(np.mean((predictions - test[target]) ** 2)) for predictions in (found, peer)
     )
     return {
         "cpu_seconds": seconds,

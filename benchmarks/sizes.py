@@ -52,7 +52,7 @@ def example(root: Path) -> dict[str, object]:
     }
     return {
         "seconds": seconds,
-        "over_import": {name: own / seconds["import"] for name, own in seconds.items()},
+        "over_import": {name: taken / seconds["import"] for name, taken in seconds.items()},
     }
 
 

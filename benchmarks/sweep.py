@@ -18,7 +18,7 @@ def rates(count: int) -> str:
 
 def main() -> None:
     table = Path(sys.argv[1]).resolve() if sys.argv[1:] else HERE.parent / "data" / "seattle.csv"
-    own = [
+    with_tabfit = [
         "tabfit",
         "train",
         "-m",
@@ -29,8 +29,8 @@ def main() -> None:
     usual = [sys.executable, HERE / "usual_way.py", "-m", f"path={table}"]
     grid = [f"lr={rates(8)}", "seed=0,1,2,3"]
     commands = {
-        "tabfit_32": [*own, f"model.lr={rates(8)}"],
-        "tabfit_200": [*own, f"model.lr={rates(50)}"],
+        "tabfit_32": [*with_tabfit, f"model.lr={rates(8)}"],
+        "tabfit_200": [*with_tabfit, f"model.lr={rates(50)}"],
         "usual_joblib_32": [
             *usual,
             *grid,

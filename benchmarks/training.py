@@ -61,8 +61,8 @@ def main() -> None:
     with TemporaryDirectory() as folder, chdir(folder):
         runs = [[way(path, seed) for way in ways.values()] for seed in SEEDS]
     results = {
-        name: {"seconds": own[0], "mse": own[1]}
-        for name, own in zip(ways, np.median(runs, axis=0), strict=True)
+        name: {"seconds": median[0], "mse": median[1]}
+        for name, median in zip(ways, np.median(runs, axis=0), strict=True)
     }
     ratios = {
         f"times_as_fast_as_{name}": results[name]["seconds"] / results["tabfit"]["seconds"]

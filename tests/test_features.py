@@ -11,7 +11,7 @@ from tabfit.fitting.train import fit
 
 
 def named(data):
-    return {own.name: data.x[:, at] for at, own in enumerate(data.metadata.features.inputs)}
+    return {column.name: data.x[:, at] for at, column in enumerate(data.metadata.features.inputs)}
 
 
 @given(

@@ -18,7 +18,7 @@ def test_a_failed_write_keeps_the_last_whole_version():
     write("first")
     with pytest.raises(OSError, match="No space"):
         write("second", fail=True)
-    assert [own.name for own in Path().iterdir()] == ["model"]
+    assert [path.name for path in Path().iterdir()] == ["model"]
     assert Path("model/weights").read_text() == "first"
 
 
@@ -27,10 +27,10 @@ def test_a_kill_between_the_two_renames_loses_nothing():
     Path("model").rename(".model.previous")
     assert (finished(Path("model")) / "weights").read_text() == "first"
     write("second")
-    assert [own.name for own in Path().iterdir()] == ["model"]
+    assert [path.name for path in Path().iterdir()] == ["model"]
 
 
 def test_a_dead_process_leaves_no_draft_for_long():
     Path(f".model.{socket.gethostname()}-999999999.draft").mkdir()
     write("first")
-    assert [own.name for own in Path().iterdir()] == ["model"]
+    assert [path.name for path in Path().iterdir()] == ["model"]

@@ -196,7 +196,7 @@ def test_the_report_is_offline_small_and_escapes_text(cli):
 def test_inspect(cli):
     table().to_csv("t.csv", index=False)
     found = json.loads(cli("inspect", "t.csv", "--target", "price", "--json").out)
-    assert [own["role"] for own in found["columns"]] == [
+    assert [column["role"] for column in found["columns"]] == [
         "number",
         "number",
         "category",

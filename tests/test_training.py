@@ -37,7 +37,7 @@ def test_coefficients_are_in_the_datas_units():
     frame = houses()
     model = Regressor("linear").fit(frame.drop(columns="price"), frame["price"])
     slopes, intercept = model.predictor_.coefficients()
-    zone = np.array([slopes[f"zone = {own}"] for own in frame["zone"]])
+    zone = np.array([slopes[f"zone = {item}"] for item in frame["zone"]])
     by_hand = intercept + slopes["area"] * frame["area"] + slopes["beds"] * frame["beds"] + zone
     assert model.predict(frame) == pytest.approx(by_hand, rel=1e-5)
     assert slopes["area"] == pytest.approx(2, abs=0.02)
@@ -131,7 +131,7 @@ def test_a_trial_is_the_same_in_a_stack_and_diverges_alone(model):
         ["model.lr=1e12"],
         ["model.lr=0.01", "seed=1", "model.weight_decay=0.2"],
     ]
-    data, trials = dataset(houses()), [settings(*shared, *own) for own in varied]
+    data, trials = dataset(houses()), [settings(*shared, *item) for item in varied]
     first, diverged, last = fit_trials(data, trials).trials
     assert isinstance(diverged, Diverged)
     for stacked, trial in ((first, trials[0]), (last, trials[2])):
@@ -165,7 +165,7 @@ def test_many_levels_are_learnt():
     random = np.random.default_rng(0)
     shop = random.integers(600, size=10_000)
     frame, y = (
-        pd.DataFrame({"shop": [f"s{own}" for own in shop]}),
+        pd.DataFrame({"shop": [f"s{item}" for item in shop]}),
         random.normal(size=1000)[shop] + random.normal(0, 0.3, 10_000),
     )
     assert Regressor().fit(frame[:8000], y[:8000]).score(frame[8000:], y[8000:]) > 0.85
@@ -237,8 +237,8 @@ def test_trainer_settings_that_cannot_work_are_refused(override, message):
 def test_a_gpu_agrees_with_the_processor(model):
     frame = houses(2000).assign(shop=[f"s{number % 90}" for number in range(2000)])
     on_cpu, on_gpu = (
-        predictions(*model, "trainer.precision=32", f"trainer.accelerator={own}", frame=frame)
-        for own in ("cpu", "cuda")
+        predictions(*model, "trainer.precision=32", f"trainer.accelerator={item}", frame=frame)
+        for item in ("cpu", "cuda")
     )
     assert on_gpu == pytest.approx(on_cpu, rel=0.01)
 
@@ -263,7 +263,7 @@ def test_a_table_too_large_to_hold_trains_as_well_and_resumes(monkeypatch, tmp_p
     monkeypatch.setattr("tabfit.features.dataset.MAPPED_BYTES", 10_000)
     assert (data.take(index := np.array([5999, 3, 4000, 3])) == data.x[index]).all()
     whole = fit(data, chosen)
-    lowest = [min(loss for _, loss in own.curves["val_loss"]) for own in (held, whole)]
+    lowest = [min(loss for _, loss in item.curves["val_loss"]) for item in (held, whole)]
     assert lowest[0] != lowest[1] == pytest.approx(lowest[0], rel=0.05)
 
     shares = []

@@ -51,12 +51,11 @@ class Fits(NamedTuple):
     """Ridge regression with the same objective, features and folds, without intervals."""
 
 
-class Networks(NamedTuple):
-    """What was trained on one set of folds."""
+class Candidates(NamedTuple):
+    """One trial's networks on one set of folds, by their names in the blend."""
 
     dataset: Dataset
-    trials: list[Fitted]
-    ridge: Fitted
+    networks: dict[str, Fitted]
 
 
 def fit(dataset: Dataset, settings: Settings, monitors: Monitors | None = None) -> Fit:
@@ -70,88 +69,104 @@ def fit_trials(
     dataset: Dataset, trials: Sequence[Settings], monitors: Monitors | None = None
 ) -> Fits:
     """Train trials that differ only in their model's `stackable` settings."""
-    started, settings, rows = time.perf_counter(), trials[0], dataset.train_rows
+    started, settings, monitors = time.perf_counter(), trials[0], monitors or Monitors()
     check_trainer_settings(settings.trainer)
     models = [build_model(trial) for trial in trials]
     objective, directions = Objective.of(settings), models[0].directions(dataset)
     objective.check_targets(dataset.y[dataset.fold != UNUSED], settings)
     metric = _usable_metric(dataset, settings)
     if fitter := models[0].fitter:
-        return resolve_name(fitter)(models, dataset, trials, monitors or Monitors())
+        return resolve_name(fitter)(models, dataset, trials, monitors)
+
+    rows = dataset.train_rows
     weight = dataset.rate_weights(rows, objective.exposure_power)
     objective = objective.fit(dataset.rates(rows), weight, settings)
+    dataset, *as_new = _cases(dataset, settings, directions)
+    trained, ridge = _train(models, dataset, objective, settings, monitors)
+    for_new = [_train(models, case, objective, settings, Monitors())[0] for case in as_new]
+    facts = {"train_seconds": (time.perf_counter() - started) / len(trials)}
 
-    subjects = dataset.features.subjects
-    if subjects and {dataset.features.inputs[at].name for at in directions} & {*subjects.columns}:
-        # A change of age would switch between two models, so all count as new subjects.
-        dataset, subjects = as_new_subjects(dataset, settings), None
-    if (column := dataset.features.exposure_column) is not None:
-        dataset = replace(dataset, masked={**dataset.masked, column: 0})
-
-    networks = _train_networks(models, dataset, objective, settings, monitors or Monitors())
-    for_new = None
-    if subjects:
-        for_new = _train_networks(models, as_new_subjects(dataset, settings), objective, settings)
-    seconds = (time.perf_counter() - started) / len(trials)
-
-    def blended(networks: Networks, trial: int) -> Validated:
-        model, candidates = models[trial], {"main": networks.trials[trial]}
-        if model.blend and len(networks.ridge.val_rows):
-            candidates["linear"] = networks.ridge
-        return blend_models(candidates, networks.dataset, objective, metric)
-
-    def finished(found: Validated, trial: int) -> Validated:
-        found = match_total(found, trials[trial], metric)
-        if not len(found.rows):
-            return found
-        found = with_extrapolation(found, models[trial].blend, directions)
-        if power := objective.variance_power:
-            return with_count_intervals(found, power)
-        return with_intervals(found, trials[trial])
-
-    def result(trial: int) -> Fit | Diverged:
-        fitted, spec = networks.trials[trial], model_spec(dataset, trials[trial])
-        if fitted.diverged or (for_new and for_new.trials[trial].diverged):
-            lr = models[trial].lr
-            return Diverged(
-                f"Training diverged at model.lr={lr:g}. Lower it, or scale the features."
-            )
-        main = blended(networks, trial)
-        facts = fitted.facts | {"train_seconds": seconds}
-        if models[trial].blend:
-            facts["linear_share"] = 1 - main.blend.spec.parts["main"].weight
-        if not (for_new and needs_own_model(main, new := blended(for_new, trial), metric)):
-            main = finished(main, trial)
-            return Fit(
-                Predictor(spec, main.blend), main.rows, main.predictions, fitted.curves, facts
-            )
-        known, new = finished(of_known_subjects(main), trial), finished(new, trial)
-        val_rows, predictions, errors = by_case(main, known, new, metric)
-        predictor = Predictor(spec, known.blend, new.blend)
-        cases: dict[Case, Validated] = {"known subjects": known, "new subjects": new}
-        held_out = {case: (found.rows, found.predictions) for case, found in cases.items()}
-        return Fit(predictor, val_rows, predictions, fitted.curves, facts | errors, held_out)
-
-    ridge = blend_models({"main": networks.ridge}, dataset, objective, metric)
-    ridge = match_total(ridge, settings, metric)
-    baseline = Predictor(model_spec(dataset, settings), ridge.blend)
-    return Fits(list(map(result, range(len(trials)))), Fit(baseline, ridge.rows, ridge.predictions))
+    results = [
+        _finish(cases, trial, model, objective, metric, facts)
+        for trial, model, *cases in zip(trials, models, trained, *for_new, strict=True)
+    ]
+    linear = match_total(
+        blend_models({"main": ridge}, dataset, objective, metric), settings, metric
+    )
+    baseline = Predictor(model_spec(dataset, settings), linear.blend)
+    return Fits(results, Fit(baseline, linear.rows, linear.predictions))
 
 
-def _train_networks(
+def _cases(dataset: Dataset, settings: Settings, directions: dict[int, int]) -> list[Dataset]:
+    """The rows as the networks see them and, if they repeat subjects, as new subjects arrive."""
+    features = dataset.features
+    if features.exposure_column is not None:
+        dataset = replace(dataset, masked={features.exposure_column: 0})
+    if not features.subjects:
+        return [dataset]
+    # A change of a monotone age must not switch between two models, so then all count as new.
+    is_tied = any(features.inputs[at].name in features.subjects.columns for at in directions)
+    return [*([] if is_tied else [dataset]), as_new_subjects(dataset, settings)]
+
+
+def _train(
     models: Sequence[Model],
     dataset: Dataset,
     objective: Objective,
     settings: Settings,
-    monitors: Monitors = Monitors(),  # noqa: B008 (it is frozen)
-) -> Networks:
+    monitors: Monitors,
+) -> tuple[list[Candidates], Fitted]:
+    """Each trial's candidates for its blend, and the ridge regression that they share."""
     trials = type(models[0]).fit(models, dataset, objective, settings.trainer, monitors)
-    if models[0].is_ridge:
-        return Networks(dataset, trials, trials[0])
-    (ridge,) = LinearModel.fit(
-        [LinearModel.ridge(models[0])], dataset, objective, AUXILIARY, Monitors()
+    ridge = trials[0]
+    if not models[0].is_ridge:
+        linear = [LinearModel.ridge(models[0])]
+        (ridge,) = LinearModel.fit(linear, dataset, objective, AUXILIARY, Monitors())
+    others = {"linear": ridge} if models[0].blend and len(ridge.val_rows) else {}
+    return [Candidates(dataset, {"main": fitted} | others) for fitted in trials], ridge
+
+
+def _finish(
+    cases: Sequence[Candidates],
+    settings: Settings,
+    model: Model,
+    objective: Objective,
+    metric: Metric,
+    facts: dict[str, float],
+) -> Fit | Diverged:
+    """Blend and calibrate one trial. A second case is that of new subjects."""
+    if any(case.networks["main"].diverged for case in cases):
+        return Diverged(
+            f"Training diverged at model.lr={model.lr:g}. Lower it, or scale the features."
+        )
+    main, *new = (blend_models(case.networks, case.dataset, objective, metric) for case in cases)
+    fitted, spec = cases[0].networks["main"], model_spec(main.dataset, settings)
+    facts = facts | fitted.facts
+    if model.blend:
+        facts["linear_share"] = 1 - main.blend.spec.parts["main"].weight
+    if not (new and needs_own_model(main, new[0], metric)):
+        main = _calibrate(main, settings, model, metric)
+        return Fit(Predictor(spec, main.blend), main.rows, main.predictions, fitted.curves, facts)
+
+    known, unknown = (
+        _calibrate(v, settings, model, metric) for v in (of_known_subjects(main), *new)
     )
-    return Networks(dataset, trials, ridge)
+    val_rows, predictions, errors = by_case(main, known, unknown, metric)
+    predictor = Predictor(spec, known.blend, unknown.blend)
+    named: dict[Case, Validated] = {"known subjects": known, "new subjects": unknown}
+    held_out = {case: (found.rows, found.predictions) for case, found in named.items()}
+    return Fit(predictor, val_rows, predictions, fitted.curves, facts | errors, held_out)
+
+
+def _calibrate(found: Validated, settings: Settings, model: Model, metric: Metric) -> Validated:
+    """Match the total, continue the effects beyond the training range, and fit the intervals."""
+    found = match_total(found, settings, metric)
+    if not len(found.rows):
+        return found
+    found = with_extrapolation(found, model.blend, model.directions(found.dataset))
+    if power := found.blend.spec.objective.variance_power:
+        return with_count_intervals(found, power)
+    return with_intervals(found, settings)
 
 
 def _usable_metric(dataset: Dataset, settings: Settings) -> Metric:
