@@ -63,7 +63,7 @@ def test_an_edit_reruns_what_it_affects(checkout):
     assert (
         runs()[0].data.tags["mlflow.source.git.commit"] == shell("git", "rev-parse", "HEAD").strip()
     )
-    assert {"loss.png", "columns_over_time.png", "forecast.png"} <= {
+    assert {"residuals.png", "columns_over_time.png", "forecast.png"} <= {
         file.name for file in Path("results/plots").iterdir()
     }
     shell("dvc", "plots", "show")

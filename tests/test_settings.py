@@ -28,7 +28,7 @@ def write(path, text):
 
 def assert_the_printed_command_repeats(settings):
     command = describe(settings, Composer(Path.cwd()))[1]
-    assert compose("", *shlex.split(command)[2:]) == settings
+    assert compose("", *shlex.split(command)[3:]) == settings
 
 
 def test_later_layers_win():

@@ -62,6 +62,7 @@ def build_parser() -> argparse.ArgumentParser:
         choices=["job", "hydra", "all"],
         help="only show the settings, Hydra's own, or both",
     )
+    train.add_argument("--no-params", action="store_true", help="ignore params.yaml")
     train.add_argument("--package", "-p", metavar="KEY", help="with --cfg: only this part")
     train.add_argument("--resolve", action="store_true", help="with --cfg: as without it")
 

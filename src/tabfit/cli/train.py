@@ -17,6 +17,10 @@ from tabfit.terminal import say
 def train(arguments: Namespace) -> None:
     parts = Overrides.of(arguments.settings, arguments.multirun)
     composer = Composer(project_folder())
+    if arguments.no_params:
+        if arguments.multirun:
+            raise TabfitError("--no-params is for a single run, not for a sweep.")
+        composer = composer.without_params()
     if arguments.cfg:
         say(_shown_settings(composer, parts, arguments.cfg, arguments.package))
     elif arguments.package or arguments.resolve:

@@ -12,12 +12,10 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 from tabfit.errors import counted
 from tabfit.evaluation import plots
 from tabfit.evaluation.backtest import Scored
-from tabfit.evaluation.canvas import BLUE, GREY, ORANGE, Picture, panels, shortened, style
-from tabfit.evaluation.outcome import Outcome
+from tabfit.evaluation.canvas import BLUE, GREY, ORANGE, label, panels
+from tabfit.evaluation.diagnostics import Validation
 from tabfit.evaluation.report import Report
-from tabfit.features.dataset import Dataset
 from tabfit.predictor.forecaster import Forecaster
-from tabfit.prepared import Prepared
 from tabfit.reading.dates import as_datetimes
 from tabfit.series.keys import series_name
 from tabfit.series.panel import Panel
@@ -35,16 +33,12 @@ COLUMNS = {
 class ForecastReport(Report):
     template = "report_forecast.html"
 
-    def __init__(
-        self, outcome: Outcome, predictor: Forecaster, prepared: Prepared, data: Dataset
-    ) -> None:
-        self._outcome, self._predictor = outcome, predictor
-        self._prepared, self._data = prepared, data
-        self._step, self._scored = predictor.network.step, Scored.of(predictor, data)
-        with style():
-            self.pictures = {name: Picture.of(figure) for name, figure in self._figures()}
+    def _examine(self, validation: Validation | None) -> None:
+        predictor = self._predictor
+        assert isinstance(predictor, Forecaster)
+        self._step, self._scored = predictor.network.step, Scored.of(predictor, self._data)
 
-    def _figures(self) -> Iterator[tuple[str, Figure]]:
+    def _figures(self) -> Iterator[tuple[str, Figure | None]]:
         yield "loss", plots.loss_curves(self._outcome)
         if self._scored:
             yield "by_step", self._by_step(self._scored)
@@ -76,55 +70,52 @@ class ForecastReport(Report):
     def _by_step(self, scored: Scored) -> Figure:
         by_step = scored.by_step(PLOTTED_STEPS)
         frame = pd.DataFrame(by_step.values(), index=[np.mean(ends) for ends in by_step])
-        figure, (errors, coverage) = panels(2, across=2, height=2.8)
+        figure, (errors, coverage) = panels(2)
         name = "mase" if "test_mase" in frame else "rmse"
         errors.plot(frame[f"baseline_naive_test_{name}"], ".-", color=GREY, label="seasonal naive")
         errors.plot(frame[f"test_{name}"], ".-", color=BLUE, label="this model")
-        errors.set(title=name.upper(), ylim=(0, None))
-        errors.legend(loc="lower right", bbox_to_anchor=(1, 0.98), ncols=2)
+        errors.set(ylim=(0, None))
         coverage.plot(frame["test_coverage"], ".-", color=BLUE)
         coverage.axhline(level := self._predictor.spec.level, color=GREY, linestyle="--")
         lowest = min(level, frame["test_coverage"].min())
-        coverage.set(title="Within the interval", ylim=(max(0, lowest - 0.2), 1.02))
+        coverage.set(ylim=(max(0, lowest - 0.2), 1.02))
         coverage.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
-        for axes in (errors, coverage):
-            axes.set_xlabel("steps ahead")
+        for axes, title in ((errors, name.upper()), (coverage, "Within the interval")):
+            label(axes, title, "steps ahead")
             axes.xaxis.set_major_locator(MaxNLocator(5, integer=True, min_n_ticks=1))
         return figure
 
     def _forecasts(self, scored: Scored) -> Figure:
         found, ranked = scored.backtest, _ranked_series(scored)
         chosen: dict[int, list[str]] = {}
-        for label, code in (
+        for role, code in (
             ("largest", np.bincount(found.series, np.abs(found.y))[ranked].argmax()),
             ("typical", len(ranked) // 2),
             ("worst", -1),
         ):
-            chosen.setdefault(ranked[code], []).append(label)
-        figure, all_axes = panels(len(chosen), height=2.4)
+            chosen.setdefault(ranked[code], []).append(role)
+        figure, all_axes = panels(len(chosen))
         for axes, (code, labels) in zip(all_axes, chosen.items(), strict=True):
-            self._draw_series(axes, code, scored.of_series(code))
             role = f"{' and '.join(labels).capitalize()}: " if len(ranked) > 1 else ""
-            axes.set_title(role + shortened(self._name(code), 48))
-        all_axes[0].legend(loc="lower right", bbox_to_anchor=(1, 0.98), ncols=3)
+            self._draw_series(axes, code, scored.of_series(code), role + self._name(code))
         return figure
 
-    def _draw_series(self, axes: Axes, code: int, scored: Scored) -> None:
+    def _draw_series(self, axes: Axes, code: int, scored: Scored, title: str) -> None:
         step, origin = self._step, scored.backtest.origins.max()
         last = scored.take(scored.backtest.origins == origin)
         panel = Panel.from_arrays(self._data.arrays)
         ticks = origin + np.arange(-min(step.window, 3 * max(step.horizon, 12)), step.horizon)
         y = panel.y[panel.index(np.array(code), ticks)]
-        times = as_datetimes(step.timeline.seconds(ticks))
+        times = as_datetimes(seconds := step.timeline.seconds(ticks))
         ahead = times[last.backtest.steps - step.horizon]
         look: dict[str, Any] = {"marker": "." if len(ticks) < 150 else "", "linewidth": 1.2}
         axes.plot(times, y, color=BLUE, label="actual", **look)
         axes.plot(ahead, last.predictions, color=ORANGE, label="forecast", **look)
-        label, edge = f"{self._predictor.spec.level:.0%} interval", 6 * (len(ahead) == 1)
+        name, edge = f"{self._predictor.spec.level:.0%} interval", 6 * (len(ahead) == 1)
         axes.fill_between(
-            ahead, last.lower, last.upper, color=ORANGE, alpha=0.2, linewidth=edge, label=label
+            ahead, last.lower, last.upper, color=ORANGE, alpha=0.2, linewidth=edge, label=name
         )
-        plots.date_axis(axes)
+        plots.label_dates(axes, title, seconds)
 
 
 def _ranked_series(scored: Scored) -> np.ndarray:

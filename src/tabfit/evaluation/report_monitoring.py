@@ -1,6 +1,12 @@
 """An evaluation on new rows, in words and as a page."""
 
+from collections.abc import Iterator
+
+from matplotlib.figure import Figure
+
 from tabfit.errors import counted
+from tabfit.evaluation import plots
+from tabfit.evaluation.canvas import pictures
 from tabfit.evaluation.monitoring import Comparison, Evaluation, Sample
 from tabfit.evaluation.report_page import render
 from tabfit.table.summary import cell_text
@@ -63,9 +69,16 @@ def text_lines(evaluation: Evaluation) -> list[str]:
 
 
 def page(evaluation: Evaluation, sample: Sample) -> str:
+    def figures() -> Iterator[tuple[str, Figure]]:
+        against_actual = plots.predicted_against_actual(sample.predicted, evaluation.target)
+        yield "predicted_against_actual", against_actual
+        yield "residuals", plots.residuals(sample.predicted)
+
     return render(
         "report_monitoring.html",
         evaluation=evaluation,
         headline=headline(evaluation),
         findings=findings(evaluation),
+        examined=len(sample.rows),
+        pictures=pictures(figures()),
     )

@@ -9,7 +9,7 @@ import pandas as pd
 
 from tabfit.evaluation.reference import Predicted
 from tabfit.metrics import Metric
-from tabfit.reading.dates import as_datetimes
+from tabfit.reading.dates import DAY, HOUR, WEEK, YEAR, as_datetimes
 from tabfit.reading.rows import Levels, Rows
 from tabfit.reading.schema import Schema
 from tabfit.records import FrozenRecord
@@ -24,12 +24,31 @@ MISSING = "(missing)"
 class DatePart(NamedTuple):
     of: Callable[[pd.DatetimeIndex], pd.Index]
     labels: list[str]
+    cycle: str
+    """As the features of a date name it."""
+    shift: Callable[[np.ndarray], np.ndarray]
+    """The seconds that move a time by so many of it, and leave the smaller parts as they are."""
 
 
 DATE_PARTS = {
-    "hour": DatePart(lambda times: times.hour, [f"{hour}:00" for hour in range(24)]),
-    "weekday": DatePart(lambda times: times.day_of_week, list(calendar.day_abbr)),
-    "month": DatePart(lambda times: times.month - 1, list(calendar.month_abbr)[1:]),
+    "hour": DatePart(
+        lambda times: times.hour,
+        [f"{hour}:00" for hour in range(24)],
+        "time of day",
+        lambda steps: steps * HOUR,
+    ),
+    "weekday": DatePart(
+        lambda times: times.day_of_week,
+        list(calendar.day_abbr),
+        "weekday",
+        lambda steps: steps * DAY,
+    ),
+    "month": DatePart(
+        lambda times: times.month - 1,
+        list(calendar.month_abbr)[1:],
+        "season",
+        lambda steps: np.round(steps * YEAR / 12 / WEEK) * WEEK,
+    ),
 }
 
 
@@ -37,6 +56,7 @@ class Segment(FrozenRecord):
     column: str
     values: str
     rows: int
+    weight: float
     error: float
     actual: float
     predicted: float
@@ -57,6 +77,7 @@ def segments(
                 column=name,
                 values=levels.keys[code] or MISSING,
                 rows=len(y),
+                weight=weight.sum(dtype=float),
                 error=metric(*part),
                 actual=np.average(y, weights=weight),
                 predicted=np.average(predictions, weights=weight),
@@ -82,7 +103,7 @@ def _divided(rows: Rows, schema: Schema, name: str) -> Iterator[tuple[str, Level
         times = pd.DatetimeIndex(as_datetimes(rows.values[name]))
         for label, part in DATE_PARTS.items():
             codes = part.of(times).fillna(len(part.labels)).to_numpy(int)
-            yield f"{name}: {label}", Levels(codes, [*part.labels, MISSING])
+            yield f"{label} of {name}", Levels(codes, [*part.labels, MISSING])
     else:
         yield name, _ranges(rows.values[name])
 

@@ -19,6 +19,30 @@ class Bar(NamedTuple):
     is_model: bool = False
 
 
+def in_plain_words(outcome: Outcome) -> str:
+    part = outcome.judged_on
+    rows = "its own training rows" if part == "train" else "rows that it had not seen"
+    error = cell_text(outcome.metrics[f"{part}_mae"])
+    return f"On {rows}, the model's predictions are off by {error} on average."
+
+
+def composition(outcome: Outcome, has_curves: bool) -> str:
+    """What the predictions come from."""
+    name, share = outcome.settings.model.name, outcome.metrics.get("linear_share", 0)
+    if share > 1 - 1e-9:
+        return (
+            f"The network ({name}) added nothing in validation, so all predictions come from "
+            "ridge regression, a linear model."
+        )
+    if share:
+        return (
+            f"The predictions are a blend, chosen in validation: {1 - share:.0%} the network "
+            f"({name}) and {share:.0%} ridge regression, a linear model."
+        )
+    solved = "" if has_curves else " It took too few steps for a loss curve."
+    return f"The predictions come from the model “{name}”.{solved}"
+
+
 def headline(outcome: Outcome) -> str:
     metrics, part = outcome.metrics, outcome.judged_on
     figures = {outcome.metric: outcome.metric_label, "rmse": "RMSE", "mae": "MAE"}
@@ -74,8 +98,8 @@ def rivals(outcome: Outcome) -> dict[str, float]:
 
 def bars(outcome: Outcome) -> list[Bar]:
     found = [
-        Bar("this model", outcome.error, True),
-        *(Bar(*pair) for pair in rivals(outcome).items()),
+        Bar("This model", outcome.error, True),
+        *(Bar(label.capitalize(), error) for label, error in rivals(outcome).items()),
     ]
     return sorted(found, key=lambda bar: bar.error)
 

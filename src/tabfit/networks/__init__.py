@@ -195,6 +195,6 @@ class BatchedEnsemble(nn.Module):
         lines = [f"{type(self).__name__}: {members}, {width}"]
         for name, weight in self.named_weights().items():
             shape = " × ".join(map(str, weight.shape[1:]))
-            lines.append(f"  {name:<12}{shape:>16}{weight[0].numel():>12,}")
+            lines.append(f"  {name:<16}{shape:>14}{weight[0].numel():>10,}")
         total = sum(weight[0].numel() for weight in self.parameters())
-        return "\n".join([*lines, f"  {'per member':<28}{total:>12,}"])
+        return "\n".join([*lines, f"  {'per member':<30}{total:>10,}"])

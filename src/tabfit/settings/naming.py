@@ -45,7 +45,7 @@ def describe(settings: Settings, composer: Composer) -> tuple[str, str]:
     subject = settings.experiment or f"{settings.data.target} in {Path(settings.data.path).name}"
     name = f"{settings.model.name} · {subject} {short_form(shown)}".strip()
     arguments = [format_argument(key, value) for key, value in changes.items()]
-    return name[:NAME_CHARACTERS], shlex.join(["tabfit", "train", *arguments])
+    return name[:NAME_CHARACTERS], shlex.join(["tabfit", "train", "--no-params", *arguments])
 
 
 def short_form(values: Mapping[str, Any]) -> str:

@@ -134,5 +134,6 @@ def leak_warning(leak: list[str], settings: Settings) -> str:
     drop = json.dumps([*settings.data.drop, *leak], ensure_ascii=False, separators=(",", ":"))
     return (
         f"The target can be computed from {listing(leak)} alone, or nearly. Unless that is known "
-        f"before the target is, these scores flatter the model: set data.drop={drop}."
+        f"before the target is, these scores flatter the model. To leave it out, write "
+        f"`drop: {drop}` under `data:` in params.yaml, or give `tabfit train` data.drop={drop}."
     )
