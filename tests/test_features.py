@@ -101,7 +101,8 @@ def test_lags_go_by_calendar_time_within_groups(seed, horizon, step):
         f"features.horizon={horizon}",
         "features.lag_groups=[shop]",
     ]
-    found = named(dataset(frame, *lags, "features.scaling=none"))
+    data = dataset(frame, *lags, "features.scaling=none")
+    found, sizes = named(data), data.exposure
     for name, expected in (
         (f"price_{horizon}", wide.shift(horizon)),
         ("price_mean_3", wide.shift(horizon).rolling(3, 1).mean()),
@@ -110,7 +111,9 @@ def test_lags_go_by_calendar_time_within_groups(seed, horizon, step):
             [expected.at[time, shop] for time, shop in zip(frame["t"], frame["shop"], strict=True)]
         )
         assert (found[f"{name} is missing"] == np.isnan(values)).all()
-        assert found[name][~np.isnan(values)] == pytest.approx(values[~np.isnan(values)], abs=1e-6)
+        assert (found[name] * sizes)[~np.isnan(values)] == pytest.approx(
+            values[~np.isnan(values)], abs=1e-5
+        )
 
 
 @pytest.mark.parametrize(
@@ -137,12 +140,13 @@ def test_a_model_with_lags_keeps_its_tail_and_takes_newer_history():
         model.predict(frame[["date"]][402:])
 
 
-def test_lags_over_several_series_ask_for_their_groups():
+def test_lags_over_several_series_find_their_groups_or_ask_for_them():
     frame = pd.concat([daily(60, seed).assign(shop=f"s{seed}") for seed in range(3)])
-    (warning,) = dataset(frame, "features.lags=[1]", target="temp").metadata.warnings
+    unnamed = frame.drop(columns="shop")
+    (warning,) = dataset(unnamed, "features.lags=[1]", target="temp").metadata.warnings
     assert warning.startswith("About 3 rows share each date")
-    grouped = dataset(frame, "features.lags=[1]", "features.lag_groups=[shop]", target="temp")
-    assert not grouped.metadata.warnings
+    grouped = dataset(frame, "features.lags=[1]", target="temp")
+    assert grouped.features.series_columns == ["shop"] and not grouped.metadata.warnings
 
 
 def test_letter_case_counts_where_it_is_all_that_differs_or_on_request():

@@ -78,7 +78,7 @@ class Regressor(RegressorMixin, BaseEstimator):
         self.predictor_, self.curves_ = result.predictor, result.curves
         self.split_ = prepared.split.description
         left_out = prepared.table.schema.with_role("left out")
-        self.notes_ = prepared.notes + dataset.metadata.warnings
+        self.notes_ = prepared.notes + dataset.features.describe() + dataset.metadata.warnings
         self.notes_ += [f"Left out {column.name!r}: {column.reason}." for column in left_out]
         return self
 

@@ -61,8 +61,10 @@ def featurize() -> None:
     with replacing(project.FEATURES) as draft:
         about = dataset.featurize(Prepared.load(project.TABLE), _settings(), draft).metadata
     origins = about.features.origins
-    made = f"Made {len(origins):,} features from {len(set(origins)):,} columns."
-    say(*about.features.describe() or [made])
+    if not any(step.is_exclusive for step in about.features.steps):
+        say(f"Made {len(origins):,} features from {len(set(origins)):,} columns.")
+    if lines := about.features.describe():
+        say(*lines)
 
 
 def train() -> None:

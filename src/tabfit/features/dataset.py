@@ -89,6 +89,8 @@ class Dataset:
         return self.y[rows] / self.exposure[rows]
 
     def rate_weights(self, rows: np.ndarray, exposure_power: float) -> np.ndarray:
+        if any(step.scales_target for step in self.features.steps):
+            exposure_power = 0
         return self.counts[rows] * self.exposure[rows] ** exposure_power
 
     def rows_in(self, folds: tuple[int, ...]) -> np.ndarray:

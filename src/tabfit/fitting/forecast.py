@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Sequence
-from itertools import product
 from typing import Any
 
 import numpy as np
@@ -43,9 +42,14 @@ PASSES, POOL_VALUES = 4, 10_000_000
 VALIDATION_ENTRIES, CHECKED_WINDOWS = 100_000, 1000
 # The blend starts from these shares of the COMPONENTS, and leaves them as far as that pays.
 PRIOR_SHARES, PRIOR_STRENGTH = np.array([0.45, 0.4, 0.05, 0.1, 0]), 0.05
-GROWTHS, POWERS = np.arange(0.05, 1.2, 0.1), (0, 0.5, 1)
-# Errors in a backtest understate those further on, where the world has changed.
-MARGIN = 1.05
+SIZE_CHOICES = {
+    "growth": (np.arange(0.5, 12) / 10).tolist(),
+    "power": [0, 0.25, 0.5, 0.75, 1],
+    "patience": [0.5, 1],
+    "pooling": [0, 0.25, 0.5],
+}
+# Errors in a backtest understate those further on, the more so the fewer series it has.
+MARGIN = 0.2
 
 
 def fit_forecasts(
@@ -231,10 +235,11 @@ def _calibrated(found: Backtest, predictions: np.ndarray) -> tuple[ErrorSizes, I
         half = expected * np.quantile(errors / expected, 0.9)
         return ((half + 10 * np.maximum(errors - half, 0)) / units).clip(max=500).mean()
 
-    # With a single step in the backtest, errors are taken to grow as in a random walk.
-    growths = GROWTHS if found.steps.any() else [0.5]
-    choices = (ErrorSizes(growth=g, power=p, noise=noise) for g, p in product(growths, POWERS))
-    sizes = min(choices, key=winkler_score)
+    sizes = ErrorSizes(noise=noise)
+    for name, choices in SIZE_CHOICES.items():
+        # Of equal scores the first wins, so a single step leaves the growth of a random walk.
+        sizes = min([sizes, *(sizes.replace(**{name: v}) for v in choices)], key=winkler_score)
     ratios = errors / sizes.of(*inputs).numpy()
-    bounds = conformal_quantiles(ratios, np.ones(len(ratios)), LEVELS) * MARGIN
+    bounds = conformal_quantiles(ratios, np.ones(len(ratios)), LEVELS)
+    bounds *= 1 + MARGIN / len(np.unique(found.series)) ** 0.25
     return sizes, Intervals(below=(-bounds).tolist(), above=bounds.tolist())

@@ -26,7 +26,7 @@ class Backtest(NamedTuple):
     naive_errors: np.ndarray
     """The denominators of MASE, from before the first origin. NaN where there is none."""
     summary: np.ndarray
-    """[entries, 3], as in `Windows`."""
+    """[entries, 4], as in `Windows`."""
     forecasts: np.ndarray
     """[entries, kinds of forecast]."""
 

@@ -60,7 +60,9 @@ class Windows:
         # Half the members scale by deviation, and half by level, but never far beyond the first.
         by_level = torch.minimum(0.3 * self.level, 30 * self.deviation)
         self.scales = torch.stack([2 * self.deviation, by_level])
-        self.summary = torch.stack([self.deviation, self.level, count], 2)
+        usual = _first_known(_mean((self.y[:, season:] - self.y[:, :-season]).abs()), spread)
+        usual = usual + 0.1 * spread + 1e-6 * self.level
+        self.summary = torch.stack([self.deviation, self.level, count, usual], 2)
 
     def __len__(self) -> int:
         return len(self.y)

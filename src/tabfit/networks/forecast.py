@@ -25,12 +25,18 @@ class ErrorSizes(FrozenRecord):
     """The power of the step."""
     power: float = 0.5
     """Of the forecast, relative to the window's level: a busy hour varies more than a quiet one."""
+    patience: float = 0.5
+    """The weight of the whole lookback's deviation, against that of the recent window."""
+    pooling: float = 0
+    """The weight of `noise`, against the series' own deviation."""
     noise: float = 0
-    """A typical deviation as a share of the level, for a series too short to show its own."""
+    """A typical deviation as a share of the level, which a young series leans on."""
 
     def of(self, forecast: Tensor, summary: Tensor, steps: Tensor) -> Tensor:
         """`summary` is that of `Windows`. `steps` count from 0."""
-        deviation, level, count = summary.unbind(-1)
+        deviation, level, count, usual = summary.unbind(-1)
+        deviation = deviation ** (1 - self.patience) * usual**self.patience
+        deviation = deviation ** (1 - self.pooling) * (self.noise * level) ** self.pooling
         deviation = deviation + 2 * self.noise * level / (1 + count) ** 1.5
         relative = ((forecast.abs() + deviation) / (level + deviation)).nan_to_num(0)
         return deviation * relative**self.power * (steps + 1) ** self.growth

@@ -30,6 +30,10 @@ def _from_format_1(recipe: Json, tensors: Json) -> tuple[Json, Json]:
 def _features(old: Json) -> Json:
     for timed in [*old["calendars"], *filter(None, [old["lags"]])]:
         timed["datetime"] = timed.pop("moment")
+    if lags := old["lags"]:
+        step, day = lags.pop("step"), 31 if lags.pop("at_month_end") else 1
+        timeline = {"step": step, "in_months": lags.pop("in_months"), "day_of_month": day}
+        lags |= {"timeline": timeline, "resolution": step}
     trends = {f"{calendar['datetime']}: days" for calendar in old["calendars"]}
     origins = [i["origin"] for i in old["inputs"]] + [v["column"] for v in old["vocabularies"]]
     with_gaps = {column["origin"] for column in old["inputs"] if column["kind"] == "flag"}

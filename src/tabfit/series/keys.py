@@ -11,8 +11,8 @@ from tabfit.reading.text import as_text, require_name
 from tabfit.table.table import Table
 
 JOINER = "\x1f"
-# Up to this share of the rows may repeat a date of their series, as when clocks go back.
-MAX_REPEATED = 0.01
+# Columns may leave this share of the rows on a date that their series has already.
+MAX_REPEATED = 0.25
 SAMPLE_ROWS, SAMPLE_DATES = 200_000, 12
 MAX_CANDIDATES, MAX_COLUMNS = 10, 4
 
@@ -84,8 +84,9 @@ def _find_series_columns(table: Table, datetime: str) -> list[str]:
             # A measurement can part rows by chance, but its values do not last from date to date.
             lasts = all(n in rows.levels for n in names) or np.isin(cells + 1, cells).mean() > 0.4
             # Leaving a column out saves less than the rows that it would part then cost.
-            if repeated <= MAX_REPEATED and lasts and count * (1 + 5 * repeated) < lowest:
-                best, lowest = list(names), count * (1 + 5 * repeated)
+            cost = count * (1 + 15 * repeated)
+            if repeated <= MAX_REPEATED and lasts and cost < lowest:
+                best, lowest = list(names), cost
                 if not repeated and count <= np.bincount(date).max():
                     return best
     return best

@@ -52,16 +52,13 @@ class Timeline(FrozenRecord):
             raise TabfitError("A series needs more than one date, and none has.")
         step, times = _commonest_gap(gaps), np.unique(seconds)
         months = round(step / (YEAR / 12))
-        # Steps of four weeks stay on one weekday, and months do not.
-        if months and abs(step - months * YEAR / 12) < 3 * DAY and (gaps % WEEK > 0).mean() > 0.2:
+        if months and abs(step - months * YEAR / 12) < 3 * DAY:
             is_last = _months(times + DAY) > _months(times)
             days = np.where(is_last, 31, (times - _month_starts(_months(times))) // DAY + 1)
-            return cls(
-                step=months,
-                origin=_mode(_months(times) % months),
-                in_months=True,
-                day_of_month=int(_mode(days)),
-            )
+            # Steps of 28 or 30 days are all alike, and drift through the month.
+            if (gaps % step > 0).mean() > 0.05 or not np.ptp(days):
+                origin, day = _mode(_months(times) % months), int(_mode(days))
+                return cls(step=months, origin=origin, in_months=True, day_of_month=day)
         timeline = cls(step=step, origin=_phase(times, step))
         return timeline._with_skips(times) if 60 <= step <= DAY and DAY % step == 0 else timeline
 
@@ -103,12 +100,13 @@ class Timeline(FrozenRecord):
         return ~np.isin(steps % (WEEK / self.step), self._week)
 
     def seconds(self, ticks: np.ndarray) -> np.ndarray:
+        """The reverse of `positions`."""
         if self.in_months:
             months = np.rint(ticks * self.step + self.origin).astype(np.int64)
             wanted = _month_starts(months) + (self.day_of_month - 1) * DAY
             return np.minimum(wanted, _month_starts(months + 1) - DAY)
         if self.weekdays:
-            weeks, within = np.divmod(ticks, len(self._week))
+            weeks, within = np.divmod(np.rint(ticks).astype(np.int64), len(self._week))
             ticks = weeks * (WEEK / self.step) + self._week[within]
         return np.round(self.origin + ticks * self.step, 6)
 

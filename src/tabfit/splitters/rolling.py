@@ -7,7 +7,7 @@ import pandas as pd
 
 from tabfit.errors import TabfitError, counted, listing
 from tabfit.reading.dates import date_text
-from tabfit.series.keys import MAX_REPEATED, series_columns, series_name, series_of
+from tabfit.series.keys import series_columns, series_name, series_of
 from tabfit.series.layout import Seasons
 from tabfit.series.timeline import Timeline
 from tabfit.settings.schema import Settings, SplitSettings
@@ -15,6 +15,8 @@ from tabfit.splitters import MIN_UNITS, TEST, UNUSED, Splitter
 from tabfit.splitters.time import TimeSplitter, find_datetime
 from tabfit.table.table import Table
 
+# Up to this share of the rows may repeat a date with another target, as when clocks go back.
+MAX_AVERAGED = 0.01
 VALIDATION_SHARE = 0.2
 # A backtest spans at most this many horizons, unless that gives fewer forecasts than the last.
 TEST_HORIZONS, VALIDATION_HORIZONS, FEWEST_FORECASTS = 4, 8, 400
@@ -98,7 +100,7 @@ class RollingSplitter(Splitter):
         if self.series:
             name = series_name(series_of(example, self.series).keys[0], self.series, table.schema)
             where += f" for {name}"
-        if differing.sum() > max(2, MAX_REPEATED * len(rows)):
+        if differing.sum() > max(2, MAX_AVERAGED * len(rows)):
             raise TabfitError(
                 f"{counted(int(differing.sum()), 'row')} fall on the same step ({self.timeline}) "
                 f"as another with a different target, such as {where}. Name all columns that tell "

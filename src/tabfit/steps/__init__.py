@@ -167,6 +167,11 @@ class FeatureStep(Kind):
         """The columns that tell series apart."""
         return []
 
+    @property
+    def scales_target(self) -> bool:
+        """Whether its exposure only puts rows on one scale, so that a larger one weighs no more."""
+        return False
+
     def describe(self) -> list[str]:
         """What it found out about the table, for the user to check."""
         return []

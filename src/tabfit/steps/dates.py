@@ -1,15 +1,14 @@
 """What a point in time says: the trend, the time of day, the weekday, the season, holidays."""
 
 from collections.abc import Iterator
-from functools import cache
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from tabfit.errors import TabfitError
 from tabfit.reading.dates import DAY, HOUR, WEEK, YEAR
 from tabfit.reading.rows import Rows
 from tabfit.records import FrozenRecord
+from tabfit.series.holidays import on_holiday
 from tabfit.settings.schema import FeatureSettings
 from tabfit.steps import FeatureStep, RawFeature, TrainingSample
 
@@ -97,7 +96,7 @@ class Calendar(FrozenRecord):
                 yield named(f"{name} sin {harmonic}", np.sin(harmonic * angle), **details)
                 yield named(f"{name} cos {harmonic}", np.cos(harmonic * angle), **details)
         if self.holidays:
-            yield named("holiday", _on_holiday(seconds, self.holidays), is_signal=True)
+            yield named("holiday", on_holiday(seconds, self.holidays), is_signal=True)
 
 
 class DateStep(FeatureStep):
@@ -121,23 +120,3 @@ class DateStep(FeatureStep):
     @property
     def required_columns(self) -> list[str]:
         return [calendar.datetime for calendar in self.calendars]
-
-
-def _on_holiday(seconds: np.ndarray, place: str) -> np.ndarray:
-    days, position = np.unique(np.nan_to_num(seconds // DAY), return_inverse=True)
-    holidays = _holidays(place)
-    flags = [day in holidays for day in days.astype("datetime64[D]").tolist()]
-    return np.where(np.isnan(seconds), np.nan, np.array(flags, dtype=float)[position])
-
-
-@cache
-def _holidays(place: str) -> Any:
-    import holidays
-
-    country, _, region = place.upper().partition("-")
-    try:
-        return holidays.country_holidays(country, subdiv=region or None)
-    except NotImplementedError:
-        raise TabfitError(
-            f"features.holidays: {place!r} is no known place. Use an ISO code, like DE or US-WA."
-        ) from None

@@ -7,16 +7,19 @@ import numpy as np
 from pydantic import Field
 
 from tabfit.errors import TabfitError, counted, listing
-from tabfit.reading.dates import DAY, as_datetimes
 from tabfit.reading.rows import Levels, Rows
-from tabfit.reading.text import as_text, require_name
+from tabfit.reading.text import require_name
 from tabfit.records import FrozenRecord
+from tabfit.series.keys import columns_of, series_columns, series_of
+from tabfit.series.layout import Seasons
+from tabfit.series.timeline import Timeline
 from tabfit.splitters import TEST
 from tabfit.steps import FeatureStep, RawFeature, TrainingSample
 
 # A key is a group's number and a time in one integer, so that one sorted array serves all groups.
 GROUP_STRIDE = 1 << 38
-JOINER = "\x1f"
+# A series' size is this much its recent mean, and for the rest that of its training rows.
+RECENT_SHARE = 0.9
 
 
 class Lag(FrozenRecord):
@@ -36,6 +39,22 @@ class Series(FrozenRecord):
     values: list[float]
 
 
+class SeriesScaling(FrozenRecord):
+    """Divides the target and its lags by their series' size, so that all series share one scale."""
+
+    window: Lag
+    means: dict[str, float]
+    """Of each series' absolute training values."""
+    recent_share: float
+
+    def sizes(self, series: Levels, recent: np.ndarray) -> np.ndarray:
+        """`recent` is each row's mean over `window`."""
+        usual = np.array([self.means.get(key, np.nan) for key in series.keys])[series.codes]
+        recent, typical = np.abs(recent), np.median(list(self.means.values()) or [1])
+        usual = np.where(np.isnan(usual), np.where(recent > 0, recent, typical), usual)
+        return usual + self.recent_share * np.nan_to_num(recent - usual)
+
+
 class LagStep(FeatureStep):
     order = 1
 
@@ -43,9 +62,10 @@ class LagStep(FeatureStep):
     groups: list[str]
     horizon: int
     lags: list[Lag]
-    step: int = 1
-    in_months: bool = False
-    at_month_end: bool = False
+    timeline: Timeline
+    resolution: int
+    """The parts of a step that times are told apart by."""
+    scaling: SeriesScaling | None = None
     tail: dict[str, Series] = {}
     """The newest history, as far back as the lags reach."""
     history: Any = Field(default=None, exclude=True)
@@ -54,36 +74,57 @@ class LagStep(FeatureStep):
     def fit(cls, sample: TrainingSample) -> Self | None:
         if not (lags := _plan_lags(sample)):
             return None
-        readable = [column.name for column in sample.schema.with_role("feature", "helper")]
-        settings, fold = sample.settings.features, sample.prepared.fold
+        settings, prepared = sample.settings.features, sample.prepared
+        datetime = _time_axis(sample, lags)
+        groups = series_columns(prepared.table, datetime, settings.lag_groups)
+        known = prepared.history(list({datetime, *groups, *(lag.column for lag in lags)}))
+        training = known.take(np.flatnonzero(prepared.fold >= 0))
+        series = series_of(training, groups)
+        timeline = Timeline.fit(training.values[datetime], series.codes)
         step = cls(
-            datetime=_time_axis(sample, lags),
-            groups=[require_name(n, readable, "features.lag_groups") for n in settings.lag_groups],
+            datetime=datetime,
+            groups=groups,
             horizon=settings.horizon,
             lags=lags,
+            timeline=timeline,
+            resolution=round(timeline.step if timeline.in_months else max(20, timeline.step)),
         )
-        known = sample.prepared.history(step.history_columns)
-        step = step._with_step(known.take(np.flatnonzero(fold >= 0)))
-        return step.replace(tail=History(step, known.take(np.flatnonzero(fold != TEST))).tail())
+        target = sample.schema.target
+        is_relative = settings.log_target or sample.schema.name_of("exposure")
+        if len(series.keys) > 1 and target in step.lagged_columns and not is_relative:
+            step = step.replace(scaling=step._fit_scaling(target, training, series))
+        before_test = known.take(np.flatnonzero(prepared.fold != TEST))
+        return step.replace(tail=History(step, before_test).tail())
 
-    def _with_step(self, rows: Rows) -> Self:
-        """The commonest gap between the times of one group: in months, or in seconds."""
-        times = np.unique(rows.values[self.datetime])
-        times = times[~np.isnan(times)]
-        apart = np.diff(times)
-        in_months = bool(len(apart) and apart.min() >= 27 * DAY and apart.mean() >= 29 * DAY)
-        step = self.replace(in_months=in_months)
-        gaps = np.diff(np.unique(History(step, rows).keys_of(rows)))
-        gaps, counts = np.unique(gaps[gaps < GROUP_STRIDE // 4], return_counts=True)
-        if not len(gaps):
-            raise TabfitError("features.lags needs more than one date in a group.")
-        at_month_end = bool((step.ticks(times + DAY) > step.ticks(times)).all())
-        return step.replace(step=int(gaps[counts.argmax()]), at_month_end=at_month_end)
+    def _fit_scaling(self, target: str, rows: Rows, series: Levels) -> SeriesScaling:
+        y, counts = rows.values[target], np.bincount(series.codes)
+        seasons = Seasons.fit(self.timeline, int(counts.max()))
+        oldest = self.horizon + seasons.whole(max(self.horizon, 4), least=1) - 1
+        means = (np.bincount(series.codes, np.abs(y)) / counts).tolist()
+        return SeriesScaling(
+            window=Lag(name=f"{target}: size", column=target, newest=self.horizon, oldest=oldest),
+            means={key: mean for key, mean in zip(series.keys, means, strict=True) if mean},
+            recent_share=RECENT_SHARE if y.min() >= 0 else 0,
+        )
 
     def transform(self, rows: Rows) -> Iterator[RawFeature]:
-        history = self.history or History(self, rows)
-        for lag, origin, values in zip(self.lags, self.origins, history.values(rows), strict=True):
-            yield RawFeature(lag.name, origin, values)
+        values, scaling = (self.history or History(self, rows)).values(rows), self.scaling
+        sizes = scaling.sizes(series_of(rows, self.groups), values[-1]) if scaling else np.ones(1)
+        for lag, origin, lagged in zip(self.lags, self.origins, values, strict=False):
+            is_scaled = scaling and lag.column == scaling.window.column
+            yield RawFeature(lag.name, origin, lagged / sizes if is_scaled else lagged)
+        if scaling:
+            window = scaling.window
+            yield RawFeature(window.name, f"{window.column} (earlier)", sizes, is_exposure=True)
+
+    @property
+    def scales_target(self) -> bool:
+        return self.scaling is not None
+
+    @property
+    def windows(self) -> list[Lag]:
+        """All that is looked up: the lags, and last the window that gives a series' size."""
+        return [*self.lags, self.scaling.window] if self.scaling else self.lags
 
     @property
     def origins(self) -> list[str]:
@@ -113,13 +154,16 @@ class LagStep(FeatureStep):
         for series in self.tail.values():
             for group, time in zip(series.groups, series.times, strict=True):
                 last[group] = max(time, last.get(group, time))
-        ahead = np.arange(1, self.horizon + 1) * self.step
-        ticks = np.add.outer(np.array(list(last.values())), ahead).ravel()
-        rows = Rows(len(ticks), {self.datetime: self.seconds(ticks)})
-        codes = np.arange(len(last)).repeat(self.horizon)
-        for at, name in enumerate(self.groups):
-            rows.levels[name] = Levels(codes, [group.split(JOINER)[at] for group in last])
-        return rows
+        positions = np.array(list(last.values())) / self.resolution
+        positions = np.add.outer(positions, np.arange(1, self.horizon + 1)).ravel()
+        series = Levels(np.arange(len(last)).repeat(self.horizon), list(last))
+        seconds = {self.datetime: self.timeline.seconds(positions)}
+        return Rows(len(positions), seconds, columns_of(series, self.groups))
+
+    def describe(self) -> list[str]:
+        apart = f", within series told apart by {listing(self.groups)}" if self.groups else ""
+        scaled = " Each series is scaled by its own size." if self.scaling else ""
+        return [f"Lags go in steps of {self.timeline}{apart}.{scaled}"]
 
     def fit_warnings(self, used: set[str]) -> Iterator[str]:
         if unused := [lag.name for lag in self.lags if lag.name not in used]:
@@ -136,16 +180,10 @@ class LagStep(FeatureStep):
             "in. Add the rows before them, with their values, to the input."
         )
 
-    def ticks(self, seconds: np.ndarray) -> np.ndarray:
-        unit = "datetime64[M]" if self.in_months else "datetime64[s]"
-        ticks = as_datetimes(seconds).astype(unit).view(np.int64)
-        return np.where(np.isnan(seconds), -GROUP_STRIDE // 3, ticks)
-
-    def seconds(self, ticks: np.ndarray) -> np.ndarray:
-        if not self.in_months:
-            return ticks.astype(np.float64)
-        starts = (ticks + self.at_month_end).astype("datetime64[M]").astype("datetime64[s]")
-        return starts.view(np.int64) - float(DAY * self.at_month_end)
+    def times(self, seconds: np.ndarray) -> np.ndarray:
+        """As whole numbers, of which `resolution` make a step."""
+        times = np.nan_to_num(self.timeline.positions(seconds) * self.resolution, nan=-GROUP_STRIDE)
+        return np.rint(times.clip(-GROUP_STRIDE // 3, GROUP_STRIDE // 3)).astype(np.int64)
 
 
 class History:
@@ -171,21 +209,16 @@ class History:
             self._series[column] = distinct, np.bincount(position, values) / np.bincount(position)
 
     def keys_of(self, rows: Rows) -> np.ndarray:
-        codes, names = np.zeros(len(rows), dtype=np.int64), [""]
-        for at, name in enumerate(self._step.groups):
-            levels = rows.levels.get(name) or _as_levels(rows.values[name])
-            pairs, codes = np.unique(codes * len(levels.keys) + levels.codes, return_inverse=True)
-            joined = (divmod(pair, len(levels.keys)) for pair in pairs.tolist())
-            names = [names[a] + JOINER * bool(at) + levels.keys[b] for a, b in joined]
-        ticks = self._step.ticks(rows.values[self._step.datetime])
-        return self._keys(self._numbered(names)[codes], ticks)
+        series, step = series_of(rows, self._step.groups), self._step
+        groups = self._numbered(series.keys)[series.codes]
+        return self._keys(groups, step.times(rows.values[step.datetime]))
 
     def values(self, rows: Rows) -> list[np.ndarray]:
         """Each lag for these rows; NaN where the history has nothing."""
         keys, position = np.unique(self.keys_of(rows), return_inverse=True)
-        step, results = self._step.step, []
+        step, results = self._step.resolution, []
         keys += step // 20  # A logger's clock is a few seconds off now and then.
-        for lag in self._step.lags:
+        for lag in self._step.windows:
             known, values = self._series[lag.column]
             low = np.searchsorted(known, keys - (lag.oldest + 1) * step, side="right")
             high = np.searchsorted(known, keys - lag.newest * step, side="right")
@@ -197,10 +230,10 @@ class History:
     def tail(self) -> dict[str, Series]:
         names, tails = list(self._group_numbers), {}
         for column, (keys, values) in self._series.items():
-            reach = max(lag.oldest for lag in self._step.lags if lag.column == column)
+            reach = max(lag.oldest for lag in self._step.windows if lag.column == column)
             groups = (keys + GROUP_STRIDE // 2) // GROUP_STRIDE
             newest = keys[np.searchsorted(groups, groups, side="right") - 1]
-            kept = keys > newest - reach * self._step.step
+            kept = keys > newest - reach * self._step.resolution
             tails[column] = Series(
                 groups=[names[group] for group in groups[kept]],
                 times=(keys - groups * GROUP_STRIDE)[kept].tolist(),
@@ -215,11 +248,6 @@ class History:
     @staticmethod
     def _keys(groups: np.ndarray, ticks: np.ndarray) -> np.ndarray:
         return groups * GROUP_STRIDE + ticks
-
-
-def _as_levels(values: np.ndarray) -> Levels:
-    distinct, codes = np.unique(values, return_inverse=True)
-    return Levels(codes, [as_text(value) for value in distinct.tolist()])
 
 
 def _plan_lags(sample: TrainingSample) -> list[Lag]:

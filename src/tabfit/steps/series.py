@@ -12,6 +12,8 @@ from tabfit.prepared import Prepared
 from tabfit.reading.dates import DAY
 from tabfit.reading.rows import Rows
 from tabfit.reading.text import require_name
+from tabfit.sampling import subsample
+from tabfit.series.holidays import find_holidays
 from tabfit.series.keys import series_of
 from tabfit.series.layout import Covariate, Role, Seasons
 from tabfit.series.panel import Observations, Panel
@@ -23,6 +25,7 @@ from tabfit.steps.dates import Calendar
 
 # Each costs about ten inputs and a value at every step.
 MAX_PAST_COLUMNS = 24
+HOLIDAY_SERIES = 50
 HARMONICS = {"time of day": 4, "weekday": 3, "season": 2}
 # Origins of the gaps that a forecast reports, beside the known columns.
 NO_HISTORY, BEYOND_HORIZON = "(no history)", "(beyond the horizon)"
@@ -57,14 +60,16 @@ class SeriesStep(FeatureStep):
         covariates = list(_covariates(sample, split.series))
         unused = [c.name for c in covariates if c.role == "past"][MAX_PAST_COLUMNS:]
         every = sample.prepared.table.columns(split.column, *split.series)
+        series = series_of(every, split.series)
+        holidays = calendar.holidays or _found_holidays(sample, split, series.codes)
         return cls(
             target=sample.schema.target,
             groups=split.series,
-            keys=series_of(every, split.series).keys,
+            keys=series.keys,
             horizon=split.horizon,
             timeline=split.timeline,
             seasons=split.seasons,
-            calendar=calendar.replace(harmonics=harmonics),
+            calendar=calendar.replace(harmonics=harmonics, holidays=holidays),
             covariates=[covariate for covariate in covariates if covariate.name not in unused],
             unused=unused,
         )
@@ -202,7 +207,9 @@ class SeriesStep(FeatureStep):
         }
         names = {r: [c.name for c in self.with_role(r) if c.name not in self.groups] for r in uses}
         found = [f"{use}: {listing(names[role])}." for role, use in uses.items() if names[role]]
-        return found or [f"The forecast draws on the history of {self.target!r} and the calendar."]
+        if place := self.calendar.holidays:
+            found.append(f"Public holidays: those of {place} (see features.holidays).")
+        return found
 
     def gap_warning(self, origin: str, rows: int, was_complete: bool, examples: list[str]) -> str:
         count = counted(rows, "row")
@@ -243,6 +250,19 @@ def _covariates(sample: TrainingSample, groups: list[str]) -> Iterator[Covariate
         is_constant = not (by_series.max() > by_series.min()).any()
         is_static = name in groups or (is_constant and name not in known)
         yield covariate.replace(role="static") if is_static else covariate
+
+
+def _found_holidays(
+    sample: TrainingSample, split: RollingSplitter, series: np.ndarray
+) -> str | None:
+    if not sample.settings.features.calendar or "week" not in split.timeline.seasons:
+        return None
+    chosen = subsample(np.arange(series.max() + 1), HOLIDAY_SERIES)
+    kept = (sample.prepared.fold >= 0) & np.isin(series, chosen)
+    values = sample.prepared.table.columns(split.column, sample.schema.target).values
+    return find_holidays(
+        values[split.column][kept], series[kept], values[sample.schema.target][kept]
+    )
 
 
 def _expanded(covariates: list[Covariate], values: np.ndarray) -> np.ndarray:
