@@ -112,4 +112,6 @@ def with_prediction_input(features: Features) -> Features:
     """The features of the network that predicts the size of errors."""
     scale = Scale(median=0, reach=0)
     first = Input(name="prediction", origin="", source=0, kind="number", scale=scale)
-    return features.replace(inputs=[first, *features.inputs])
+    # The errors are per exposure already, and its column is masked to zero.
+    rest = [i.replace(kind="signal") if i.kind == "exposure" else i for i in features.inputs]
+    return features.replace(inputs=[first, *rest])
