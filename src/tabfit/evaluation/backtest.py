@@ -17,7 +17,7 @@ from tabfit.series.panel import Panel
 from tabfit.splitters.rolling import RollingSplitter
 
 # Beyond this many forecasts, a sample of the series is scored.
-MOST_ENTRIES = 1_000_000
+MOST_ENTRIES = 500_000
 
 
 class Scored(NamedTuple):

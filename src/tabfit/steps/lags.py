@@ -156,9 +156,9 @@ class LagStep(FeatureStep):
                 last[group] = max(time, last.get(group, time))
         positions = np.array(list(last.values())) / self.resolution
         positions = np.add.outer(positions, np.arange(1, self.horizon + 1)).ravel()
-        series = Levels(np.arange(len(last)).repeat(self.horizon), list(last))
+        groups = Levels(np.arange(len(last)).repeat(self.horizon), list(last))
         seconds = {self.datetime: self.timeline.seconds(positions)}
-        return Rows(len(positions), seconds, columns_of(series, self.groups))
+        return Rows(len(positions), seconds, columns_of(groups, self.groups))
 
     def describe(self) -> list[str]:
         apart = f", within series told apart by {listing(self.groups)}" if self.groups else ""
