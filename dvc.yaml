@@ -70,6 +70,7 @@ stages:
       - results/plots
       - results/curves.csv
       - results/summary.txt
+      - results/predictions.parquet
     metrics:
       - results/metrics.json:
           cache: false

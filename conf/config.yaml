@@ -13,7 +13,8 @@ seed: 0                  # initial weights, batch order and dropout; not the spl
 metric: auto             # ranks runs. auto follows the loss; or rmse, mae, rmsle, mape, my_file.my_metric
 
 data:
-  path: data/seattle.csv
+  path: data/seattle.csv # a file, a folder or a glob
+  test_path: null        # your own test rows, in place of split.test_size
   target: actual
   weight: null           # a column of sample weights
   exposure: null         # a column that the target is in proportion to, such as years insured
@@ -45,6 +46,7 @@ features:
   one_hot_levels: 32     # for each category; a larger one also gets its levels' mean target
   calendar: true         # time of day, weekday and season
   holidays: null         # a country or region, such as DE or US-WA
+  derive: {}             # columns to compute: {density: "people / area"}
   lags: []               # [1, 2, mean_7] of the target, or {column: [1, 2]}
   lag_groups: []         # columns that tell one series from another; found if empty
   horizon: 1             # steps to forecast; lags use only values at least this old

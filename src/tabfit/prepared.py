@@ -1,6 +1,6 @@
 """The result of the `prepare` stage: a typed table and its split."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -22,6 +22,8 @@ class _Stored(Record):
     table_schema: Schema
     count: int
     notes: list[str]
+    files: list[tuple[str, int]]
+    test_start: int | None
     split: SerializeAsAny[Splitter]
 
 
@@ -55,31 +57,45 @@ class Prepared:
         """The same table with every row available for training."""
         split = settings.split.model_copy(update={"test_size": 0})
         settings = settings.model_copy(update={"split": split})
-        return Prepared(self.table, *make_split(self.table, settings))
+        table = replace(self.table, test_start=None)
+        return Prepared(table, *make_split(table, settings))
 
     @classmethod
     def load(cls, folder: Path) -> "Prepared":
         stored = _Stored.model_validate_json((folder / "table.json").read_bytes())
         rows, identities = folder / "rows.parquet", np.load(folder / "identity.npy", mmap_mode="r")
-        table = Table(stored.table_schema, stored.count, stored.notes, rows, identities)
+        table = Table(
+            stored.table_schema,
+            stored.count,
+            stored.notes,
+            rows,
+            identities,
+            stored.files,
+            stored.test_start,
+        )
         return cls(table, stored.split, np.load(folder / "fold.npy"), np.load(folder / "unit.npy"))
 
 
 def helper_columns(source: Source, settings: Settings) -> set[str]:
-    """Columns that the split or the lags read, even if they are no features."""
+    """Columns that the split, the lags or a formula read, even if they are no features."""
     lags = settings.features.lags
     wanted = [settings.split.column, *settings.features.lag_groups]
     wanted += lags if isinstance(lags, dict) else []
+    for name, text in settings.features.derive.items():
+        from tabfit.table.formulas import Formula  # A model without formulas needs no simpleeval.
+
+        wanted += Formula(name, text).names
     return set(find_names(filter(None, wanted), source.columns).values())
 
 
 def read_for_training(source: Source, settings: Settings, file: Path | None) -> Table:
     """The typed table, with every column that these settings need."""
-    data, column = settings.data, settings.split.column
-    if column and (role := Splitter.named(settings.split.by).column_role):
-        column = require_name(column, source.columns, "split.column")
-        data = data.model_copy(update={"roles": data.roles | {column: role}})
-    return read_table(source, data, helper_columns(source, settings), file)
+    data, splitter, hidden = settings.data, Splitter.named(settings.split.by), []
+    if settings.split.column and splitter.hides_column:
+        hidden = [require_name(settings.split.column, source.columns, "split.column")]
+    if role := splitter.column_role:
+        data = data.model_copy(update={"roles": data.roles | dict.fromkeys(hidden, role)})
+    return read_table(source, data, helper_columns(source, settings), file, hidden)
 
 
 def prepare(source: Source, settings: Settings, folder: Path | None = None) -> Prepared:
@@ -96,7 +112,12 @@ def prepare(source: Source, settings: Settings, folder: Path | None = None) -> P
         group.role, group.reason = "helper", "divides the rows; new groups are unseen by design"
     if folder:
         stored = _Stored(
-            table_schema=table.schema, count=table.count, notes=table.notes, split=split
+            table_schema=table.schema,
+            count=table.count,
+            notes=table.notes,
+            files=table.files,
+            test_start=table.test_start,
+            split=split,
         )
         (folder / "table.json").write_text(stored.model_dump_json(indent=1), encoding="utf-8")
         np.save(folder / "fold.npy", fold)

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from tabfit.workflow.inputs import Inputs
 
 OUTCOME = project.TRAINING / "outcome.json"
+HELD_OUT = project.TRAINING / "predictions.npy"
 NEXT_STEPS = (
     "Next: open results/report.html, browse runs with `tabfit ui`, or `tabfit predict FILE`."
 )
@@ -27,28 +28,29 @@ def stage(arguments: Namespace) -> None:
 
 def config() -> None:
     from tabfit.settings.compose import Composer
-    from tabfit.settings.digests import file_digest, stage_digests
+    from tabfit.settings.data_files import files_for_test, training_files
+    from tabfit.settings.digests import data_digest, stage_digests
     from tabfit.settings.naming import describe
 
     composer = Composer(Path.cwd())
     settings = composer.compose()
     name, command = describe(settings, composer)
-    digests = {"data": file_digest(project.data_file(settings.data.path))} | stage_digests(settings)
+    digests = {"data": data_digest(settings.data)} | stage_digests(settings)
     resolved = settings.model_dump() | {
         "digests": digests,
         "run": {"name": name, "command": command},
     }
-    project.keep_private(Path.cwd(), project.data_file(settings.data.path))
+    project.keep_private(Path.cwd(), *training_files(settings.data), *files_for_test(settings.data))
     with replacing(project.SETTINGS) as draft:
         draft.write_bytes(json.dumps(resolved, indent=1).encode())
 
 
 def prepare() -> None:
     from tabfit import prepared
-    from tabfit.reading.formats import open_file
+    from tabfit.reading.folders import open_data
 
     settings = _settings()
-    source = open_file(project.data_file(settings.data.path), settings.data)
+    source = open_data(settings.data)
     with replacing(project.TABLE) as draft:
         result = prepared.prepare(source, settings, draft)
     say(*result.notes, result.split.description)
@@ -68,6 +70,8 @@ def featurize() -> None:
 
 
 def train() -> None:
+    import numpy as np
+
     from tabfit.predictor.storage import save_predictor
     from tabfit.tracking.store import Store
     from tabfit.workflow import training
@@ -78,12 +82,16 @@ def train() -> None:
     )
     with replacing(project.TRAINING) as draft:
         save_predictor(trained.predictor, draft)
+        np.save(draft / HELD_OUT.name, trained.predictions)
         (draft / OUTCOME.name).write_text(trained.outcome.model_dump_json(), encoding="utf-8")
     say(f"Trained {trained.outcome.run_name} (run {trained.outcome.run_id}).")
 
 
 def evaluate() -> None:
+    import numpy as np
+
     from tabfit.evaluation.outcome import Outcome
+    from tabfit.evaluation.row_predictions import write_predictions
     from tabfit.predictor.storage import load_predictor
     from tabfit.workflow import reporting
 
@@ -93,6 +101,10 @@ def evaluate() -> None:
     summary = "\n".join([*reporting.summary(outcome, scored, inputs), NEXT_STEPS])
     summary_file = {"summary.txt": f"{printable(summary)}\n".encode()}
     reporting.write_results(files | summary_file, project.RESULTS)
+    with replacing(project.PREDICTIONS) as draft:
+        predictions = np.load(HELD_OUT, mmap_mode="r")
+        write_predictions(predictions, inputs.dataset, inputs.prepared.table, draft)
+    project.keep_out_of_git(project.PREDICTIONS)
     reporting.add_to_run(outcome, files)
     say(summary)
 

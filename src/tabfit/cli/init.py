@@ -32,6 +32,7 @@ IGNORED = """
 /results/plots/
 /results/curves.csv
 /results/evaluation.html
+/results/predictions.parquet
 /results/report.html
 /results/summary.txt
 /results/.*

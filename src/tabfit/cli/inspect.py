@@ -8,9 +8,10 @@ import numpy as np
 
 from tabfit.errors import TabfitError, counted
 from tabfit.prepared import read_for_training
-from tabfit.reading.formats import open_file
+from tabfit.reading.folders import open_data
 from tabfit.sampling import subsample
 from tabfit.settings.compose import Composer, assigned
+from tabfit.settings.data_files import with_paths
 from tabfit.settings.project import data_file, project_folder
 from tabfit.settings.schema import Settings
 from tabfit.splitters import make_split
@@ -26,7 +27,7 @@ SHOWN_COLUMNS = 12
 def inspect(arguments: Namespace) -> None:
     settings = _settings(arguments)
     with TemporaryDirectory() as folder:
-        source = open_file(arguments.file, settings.data)
+        source = open_data(settings.data)
         table = read_for_training(source, settings, Path(folder, "rows.parquet"))
         notes = _training_notes(table, settings) if settings.data.target else []
         summary = summarise(table)
@@ -43,9 +44,10 @@ def _settings(arguments: Namespace) -> Settings:
     if arguments.target:
         given["data.target"] = arguments.target
     settings = composer.resolve(given)
-    if data_file(settings.data.path).resolve() == arguments.file.resolve():
-        return settings
-    return composer.without_params().resolve({"data.target": None} | given)
+    if data_file(settings.data.path).resolve() != arguments.file.resolve():
+        settings = composer.without_params().resolve({"data.target": None} | given)
+        return with_paths(settings, arguments.file)
+    return settings
 
 
 def _training_notes(table: Table, settings: Settings) -> list[str]:

@@ -42,7 +42,9 @@ def build_parser() -> argparse.ArgumentParser:
 
     init = command("init", "cli.init", "Make a project for your table.", "data.drop=[id]")
     init.add_argument("folder", type=Path, metavar="DIR")
-    init.add_argument("--data", type=Path, required=True, metavar="FILE")
+    init.add_argument(
+        "--data", type=Path, required=True, metavar="FILE", help="or a folder or glob"
+    )
     init.add_argument("--target", required=True, metavar="COLUMN")
     init.add_argument("--horizon", type=int, metavar="STEPS", help="forecast every series so far")
 
@@ -84,6 +86,9 @@ def build_parser() -> argparse.ArgumentParser:
     predict.add_argument("--model", metavar="REF", help=REF)
     predict.add_argument(
         "--output", "-o", type=Path, metavar="FILE", help=".csv or .parquet (default: stdout)"
+    )
+    predict.add_argument(
+        "--keep", action="append", metavar="COLUMNS", help="copy only these of the input: id,date"
     )
     predict.add_argument("--level", type=float, help="of the intervals, such as 0.8")
     predict.add_argument("--explain", action="store_true", help="add each column's contribution")

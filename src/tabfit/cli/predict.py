@@ -3,12 +3,14 @@
 import shutil
 import sys
 from argparse import Namespace
+from itertools import chain
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from tabfit.errors import TabfitError, suggestion
 from tabfit.predictor.export import Export
 from tabfit.predictor.forecast import next_steps
+from tabfit.settings.data_files import FileSet
 from tabfit.settings.project import project_folder
 from tabfit.settings.protected import pipeline_files
 from tabfit.settings.schema import ReadingSettings, validated
@@ -21,7 +23,7 @@ def predict(arguments: Namespace) -> None:
         _check_output(arguments.output, arguments.file, arguments.model)
     reading, predictor = reading_settings(arguments), load(arguments.model)
     note(f"Using {predictor.spec.run_name} (run {predictor.spec.run_id}).")
-    export = Export(predictor, arguments.level, arguments.explain)
+    export = Export(predictor, arguments.level, arguments.explain, arguments.keep)
     output, source = arguments.output, None
     if arguments.file is None:
         batches = next_steps(predictor)
@@ -49,10 +51,16 @@ def _check_output(output: Path, file: str | None, model: str | None) -> None:
         raise TabfitError("The output would replace the input. Give it another name.")
     # The output may be in another project than the one that the command runs in.
     projects = {project_folder(), project_folder(output.resolve().parent)}
-    paths = [path for project in projects for path in pipeline_files(project)]
+    paths, tables = ([*chain(*lists)] for lists in zip(*map(pipeline_files, projects), strict=True))
+    for path in [*tables, *([Path(file)] if file else [])]:
+        if (files := FileSet.at(path)).pattern and files.would_hold(output):
+            raise TabfitError(
+                f"The output would be one of the files of {path}, which is read as one table. "
+                "Give it another name."
+            )
     # A new file may go into their folders, but not where a table is still to be pulled.
     places = [output, *output.resolve().parents] if output.is_file() else []
-    for path in [*paths, *([Path(model)] if model else [])]:
+    for path in [*paths, *tables, *([Path(model)] if model else [])]:
         if path.resolve() == output.resolve() or (
             path.exists() and any(map(path.samefile, places))
         ):

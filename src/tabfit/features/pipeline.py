@@ -64,6 +64,11 @@ class Features(FrozenRecord):
         steps: list[FeatureStep] = []
         for step in filter(None, (kind.fit(sample) for kind in kinds)):
             steps.append(step)
+            if step.is_exclusive and sample.settings.features.derive:
+                raise TabfitError(
+                    f"model={sample.settings.model.name} takes no features.derive. Add the "
+                    "columns to the table."
+                )
             if step.is_exclusive:
                 break
         is_standard = sample.settings.features.scaling == "standard"

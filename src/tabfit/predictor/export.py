@@ -1,6 +1,6 @@
 """Predicting a whole source into a file, a batch at a time."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -12,12 +12,20 @@ from tabfit.predictor.explain import explain
 from tabfit.predictor.parallel import in_parallel
 from tabfit.predictor.predictor import Batch, Predictor
 from tabfit.predictor.writers import write_csv, write_parquet
-from tabfit.reading.text import find_names, unused_name
+from tabfit.reading.text import find_name, find_names, require_name, unused_name
 from tabfit.table.summary import cell_text
 
 
 class Export:
-    def __init__(self, predictor: Predictor, level: float | None, explained: bool) -> None:
+    def __init__(
+        self,
+        predictor: Predictor,
+        level: float | None,
+        explained: bool,
+        kept: Sequence[str] | None = None,
+    ) -> None:
+        """`kept` names the input columns to copy, if not all."""
+        self._kept = kept
         self._predictor, self._level, self._explained = predictor, predictor.level(level), explained
         if explained and not predictor.can_explain:
             raise TabfitError("--explain is for models that predict from one row's columns.")
@@ -73,6 +81,8 @@ class Export:
             )
             for fitted, name in find_names(numbers, list(cells)).items():
                 cells[name] = pa.array(batch.rows.values[fitted], from_pandas=True)
+        if self._kept is not None:
+            cells = {name: cells[name] for name in _columns_named(self._kept, list(cells))}
         taken = {*cells, *added}
         names = [unused_name(name, taken, "_input") if name in added else name for name in cells]
         return pa.table([*cells.values(), *added.values()], names=[*names, *added])
@@ -83,3 +93,11 @@ class Export:
             errors = np.abs(outputs[0] - y)
             covered = np.count_nonzero((outputs[1] <= y) & (y <= outputs[2])) if self._level else 0
             self._scored += np.array([len(y), np.square(errors).sum(), errors.sum(), covered])
+
+
+def _columns_named(arguments: Sequence[str], columns: list[str]) -> Iterator[str]:
+    """Each argument is one name, or else several with commas between them."""
+    for argument in arguments:
+        for name in [argument] if find_name(argument, columns) else argument.split(","):
+            if name:
+                yield require_name(name, columns, "--keep")

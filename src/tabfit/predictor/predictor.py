@@ -18,7 +18,8 @@ from tabfit.predictor.blend import Blend
 from tabfit.predictor.input_checks import InputChecks
 from tabfit.predictor.parallel import in_parallel
 from tabfit.predictor.reference import Reference
-from tabfit.reading.formats import Frame, as_frame, open_file
+from tabfit.reading.folders import open_table
+from tabfit.reading.formats import Frame, as_frame
 from tabfit.reading.layout import Expected
 from tabfit.reading.parser import ColumnParser
 from tabfit.reading.rows import Rows
@@ -105,9 +106,11 @@ class Predictor:
     @property
     def requirements(self) -> list[str]:
         """The packages that it needs beyond those that every model does."""
-        return sorted(
-            {name for p in self.blend.spec.parts.values() for name in p.architecture.requirements}
-        )
+        architectures = (part.architecture for part in self.blend.spec.parts.values())
+        needs = [a.requirements for a in architectures] + [
+            s.requirements for s in self.features.steps
+        ]
+        return sorted({name for names in needs for name in names})
 
     @property
     def output_names(self) -> list[str]:
@@ -162,7 +165,7 @@ class Predictor:
 
     def open(self, path: Path, reading: ReadingSettings) -> Source:
         names = reading.columns or self.schema.headerless_names
-        return open_file(path, reading.model_copy(update={"columns": names}), self.expected)
+        return open_table(path, reading.model_copy(update={"columns": names}), self.expected)
 
     def batches(
         self, source: Source, reading: ReadingSettings, scored: bool = False

@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 import pyarrow.csv
 import pyarrow.parquet
 
+from tabfit.errors import TabfitError
 from tabfit.reading.columnar import as_texts
 from tabfit.reading.text import holds
 
@@ -61,4 +62,10 @@ def write_parquet(tables: Iterable[pa.Table], path: Path) -> None:
             writer = writer or stack.enter_context(
                 pyarrow.parquet.ParquetWriter(path, table.schema)
             )
-            writer.write_table(table)
+            try:
+                writer.write_table(table.cast(writer.schema))
+            except pa.ArrowException:
+                raise TabfitError(
+                    "The files give a column different types. Write a .csv, or leave it out of "
+                    "--keep."
+                ) from None

@@ -1,10 +1,11 @@
 """Settling what one cell cannot: the decimal mark, the order of day and month, percent or share.
 
-A setting comes first, then proof in the column, then proof elsewhere in the file, then what
-the model stored at fit. If none of them tells, the user is asked.
+A setting comes first, then proof in the column, then proof elsewhere in the file or its
+folder, then what the model stored at fit. If none of them tells, the user is asked.
 """
 
 import re
+from collections import ChainMap
 from collections.abc import Mapping
 from itertools import chain
 from typing import Any, TypeVar
@@ -34,6 +35,16 @@ class Conventions:
         self.orders: dict[str, bool] = {}
         self._proven: dict[Kind, dict[Any, str]] = {}
         self._in_points: dict[str, bool] = {}
+        self._folder: Conventions | None = None
+        self._parts: list[Conventions] = []
+        self._proven_by_parts: dict[tuple[Kind, str | None], dict[Any, str]] = {}
+
+    def parts(self) -> list["Conventions"]:
+        """Those of each file of the source."""
+        for source in self._source.parts[len(self._parts) :]:
+            self._parts.append(Conventions(source, self._schema, self._reading, self._kinds))
+            self._parts[-1]._folder = self
+        return self._parts
 
     def decimal(self, name: str, batch: Cells, counts_thousands: bool) -> str:
         if settled := self.decimals.get(name):
@@ -107,17 +118,31 @@ class Conventions:
     def _file_proofs(
         self, kind: Kind, batch: Cells, proofs: Mapping[Answer, re.Pattern[str]]
     ) -> dict[Answer, str]:
-        """Each answer that a column proves, with that column, in the first batch that has any."""
+        """Each answer that a column proves, with that column: here, or else in the other files."""
+        proven = self._first_proofs(kind, [batch], proofs)
+        if proven or not self._folder:
+            return proven
+        # Another separator is the sign of another program.
+        known, key = self._folder._proven_by_parts, (kind, self._source.separator)
+        if key not in known:
+            alike = (part for part in self._folder._parts if part._source.separator == key[1])
+            known[key] = dict(ChainMap(*(part._first_proofs(kind, [], proofs) for part in alike)))
+        return known[key]
+
+    def _first_proofs(
+        self, kind: Kind, batches: list[Cells], proofs: Mapping[Answer, re.Pattern[str]]
+    ) -> dict[Answer, str]:
+        """Those of the first batch that has any, among these and then the source's."""
         if kind not in self._proven:
             names = [name for name in self._kinds if self._kinds[name] == kind]
-            for cells in chain([batch], self._source.batches()):
+            for cells in chain(batches, self._source.batches()):
                 texts = (name for name in names if cells[name].type == pa.string())
                 proven = {_proof(cells[name], proofs): name for name in texts}
                 proven.pop(None, None)
                 self._proven[kind] = proven
                 if proven:
                     break
-        return self._proven[kind]
+        return self._proven.get(kind, {})
 
     def shares(
         self, column: Column, name: str, values: np.ndarray, has_sign: np.ndarray

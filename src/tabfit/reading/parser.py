@@ -1,10 +1,12 @@
 """The one path from cells to typed columns, at fit and at predict."""
 
+import copy
 import math
 import re
 from collections.abc import Iterator, Sequence
 from functools import partial
 from itertools import islice
+from typing import Self
 
 import numpy as np
 import pyarrow as pa
@@ -77,9 +79,24 @@ class ColumnParser:
         self.conventions = Conventions(source, schema, reading, kinds)
 
     def batches(self) -> Iterator[tuple[Cells, Rows]]:
-        with naming_damage(self.source.name):
-            for cells in self.source.batches():
-                yield cells, self.parse(cells)
+        for part in self.parts():
+            with naming_damage(part.source.name):
+                for cells in part.source.batches():
+                    yield cells, part.parse(cells)
+
+    def parts(self) -> Iterator[Self]:
+        """A parser for each file of the source. What they find out is gathered here."""
+        if self.source.parts == [self.source]:
+            yield self
+            return
+        for source, conventions in zip(self.source.parts, self.conventions.parts(), strict=True):
+            part = copy.copy(self)
+            part.source, part.conventions = source, conventions
+            yield part
+            self.conventions.decimals |= conventions.decimals
+            self.conventions.orders |= conventions.orders
+            for kind, text in source.notes.items():
+                self.source.notes.setdefault(kind, f"{source.name}: {text}")
 
     def parse(self, cells: Cells) -> Rows:
         rows = Rows(len(next(iter(cells.values()))))

@@ -52,6 +52,12 @@ class Rows:
         values = {name: self.values[name] for name in names if name in self.values}
         return Rows(self.count, values, {n: self.levels[n] for n in names if n in self.levels})
 
+    def like(self, other: "Rows") -> "Rows":
+        """With the other's columns, in their order. Those that these rows lack are blank."""
+        blank, no_level = np.full(self.count, np.nan), Levels(np.zeros(self.count, np.int32), [""])
+        values = {name: self.values.get(name, blank) for name in other.values}
+        return Rows(self.count, values, {n: self.levels.get(n, no_level) for n in other.levels})
+
     def to_arrow(self) -> pa.Table:
         categories = {
             name: pa.DictionaryArray.from_arrays(levels.codes, pa.array(levels.keys, pa.string()))

@@ -35,6 +35,11 @@ class Source:
         self.name = name
         self.notes: dict[str, str] = {}
 
+    @property
+    def parts(self) -> list["Source"]:
+        """The files that it consists of, each of which may have been saved another way."""
+        return [self]
+
     def batches(self) -> Iterator[Cells]:
         """From the start, however often it is called."""
         raise NotImplementedError

@@ -3,6 +3,7 @@
 import ast
 import hashlib
 import json
+import os
 import sys
 from collections.abc import Iterator, Mapping
 from fnmatch import fnmatch
@@ -11,8 +12,9 @@ from pathlib import Path
 from typing import Any
 
 from tabfit.errors import TabfitError
-from tabfit.settings.project import PACKAGE, project_folder, source_folders
-from tabfit.settings.schema import Settings
+from tabfit.settings.data_files import files_for_test, training_files
+from tabfit.settings.project import PACKAGE, data_file, project_folder, source_folders
+from tabfit.settings.schema import DataSettings, Settings
 
 STAGES = ("prepare", "featurize", "train", "evaluate")
 # The first stage that a file can affect, by the first pattern that matches. Any other file counts
@@ -43,6 +45,17 @@ def file_digest(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()[:32]
 
 
+def data_digest(data: DataSettings) -> str:
+    """Of the table's files and the test's."""
+    files = training_files(data), files_for_test(data)
+    if (path := data_file(data.path)).is_file() and not data.test_path:
+        return file_digest(path)
+    # Their names count too, as those order the rows and may hold a column, like `year=2031`.
+    return digest(
+        [[(os.path.relpath(f, project_folder()), file_digest(f)) for f in part] for part in files]
+    )
+
+
 def package_sources() -> dict[str, bytes]:
     """tabfit's source files, by their path in the package."""
     files = (file for file in PACKAGE.rglob("*") if file.suffix in (".py", ".html", ".css"))
@@ -60,6 +73,8 @@ def stage_digests(settings: Settings) -> dict[str, str]:
     if settings.split.by == "rolling":  # Nor do its parameters of `prepare` hold these.
         planned = settings.features.model_dump(include={"horizon", "season"})
         digests["prepare"] = digest(digests["prepare"], planned)
+    if formulas := settings.features.derive:  # They decide which columns `prepare` reads.
+        digests["prepare"] = digest(digests["prepare"], list(formulas.items()))
     return digests
 
 

@@ -18,6 +18,7 @@ from tabfit.errors import TabfitError
 # Their values are text even when they look like numbers, lists or calls: `007`, `[m]`, `CO(GT)`.
 TEXT_KEYS = (
     "data.path",
+    "data.test_path",
     "data.target",
     "data.weight",
     "data.exposure",

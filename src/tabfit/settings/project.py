@@ -16,6 +16,7 @@ TRAINING = Path("work/training")
 RESULTS = Path("results")
 SETTINGS = RESULTS / "settings.json"
 MODEL = RESULTS / "model"
+PREDICTIONS = RESULTS / "predictions.parquet"
 EVALUATION = RESULTS / "evaluation.html"
 # The report, in results/ and in each run, shows some rows.
 ROW_FOLDERS = ("data", "work", "results", "mlartifacts")
@@ -55,18 +56,37 @@ def sqlite_uri(database: Path) -> str:
     return "sqlite:///" + database.as_posix().replace("%", "%25").replace("?", "%3F")
 
 
-def keep_private(project: Path, table: Path) -> int:
+def keep_out_of_git(file: Path) -> None:
+    """As DVC does for an output. The dvc.yaml of a project made by 0.1.0 lists fewer of them."""
+    rules, rule = file.with_name(".gitignore"), f"/{file.name}".encode()
+    known = [
+        *_lines(rules),
+        *(line.removeprefix(b"/results") for line in _lines(Path(".gitignore"))),
+    ]
+    if rule not in known:
+        rules.write_bytes(b"\n".join([*_lines(rules), rule, b""]))
+
+
+def _lines(file: Path) -> list[bytes]:
+    return file.read_bytes().splitlines() if file.exists() else []
+
+
+def keep_private(project: Path, *tables: Path) -> int:
     """Make the folders that will hold the table's rows, closed to those who cannot read it.
 
     DVC and MLflow give the files in them what permissions they please. Returns the folders'.
     """
-    table, project = table.resolve(), project.resolve()
-    folders = set(table.parents) - {project, *project.parents}  # These protect it too.
+    files, project = [table.resolve() for table in tables], project.resolve()
+    stats = [file.stat() for file in files]
+    # These protect it too.
+    folders = {folder for file in files for folder in file.parents} - {project, *project.parents}
 
     def allows(read: int, enter: int) -> bool:
-        return bool(table.stat().st_mode & read) and all(f.stat().st_mode & enter for f in folders)
+        return all(s.st_mode & read for s in stats) and all(
+            f.stat().st_mode & enter for f in folders
+        )
 
-    group = allows(S_IRGRP, S_IXGRP) and table.stat().st_gid == project.stat().st_gid
+    group = allows(S_IRGRP, S_IXGRP) and {s.st_gid for s in stats} == {project.stat().st_gid}
     others = allows(S_IROTH, S_IXOTH)
     mode = 0o777 if others else 0o770 if group else 0o700
     for name in () if others else ROW_FOLDERS:

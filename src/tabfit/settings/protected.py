@@ -25,21 +25,27 @@ FIXED: tuple[str | Path, ...] = (
 STORES = ("mlflow.db", "mlartifacts", "optuna.db")
 
 
-def pipeline_files(project: Path) -> list[Path]:
-    """Files, and folders that stand for all that is in them. Some may not exist."""
+def pipeline_files(project: Path) -> tuple[list[Path], list[Path]]:
+    """Files or folders, and apart from them the tables, which may be globs. Some may not exist."""
     if not (project / PARAMS).is_file():
-        return []
+        return [], []
     named: list[str | Path] = [*FIXED, *STORES, *_dependencies(project)]
-    # The table of any experiment counts, and a mistake in one file hides no other's.
-    for file in (project / PARAMS, project / SETTINGS, *project.glob("conf/**/*.yaml")):
-        data = _read(file).get("data")
-        named += [str(data["path"])] if isinstance(data, dict) and data.get("path") else []
+    trees = [
+        _read(project / file)
+        for file in (PARAMS, SETTINGS, *project.resolve().glob("conf/**/*.yaml"))
+    ]
     with suppress(TabfitError):
         from tabfit.settings.compose import Composer  # Predicting elsewhere needs no Hydra.
 
         settings = Composer(project).compose()
-        named += [settings.data.path, *user_sources(settings)]
-    return [project / Path(name).expanduser() for name in named]
+        named += user_sources(settings)
+        trees.append(settings.model_dump())
+    # The table of any experiment counts, and a mistake in one file hides no other's.
+    sections = [tree["data"] for tree in trees if isinstance(tree.get("data"), dict)]
+    tables = [str(data[key]) for data in sections for key in ("path", "test_path") if data.get(key)]
+    return [project / Path(n).expanduser() for n in named], [
+        project / Path(t).expanduser() for t in tables
+    ]
 
 
 def _dependencies(project: Path) -> Iterator[str]:

@@ -10,7 +10,7 @@ from tabfit.errors import TabfitError, listing
 from tabfit.records import Record, kind_names
 
 RecordType = TypeVar("RecordType", bound=Record)
-MOST_FOLDS = 50
+MOST_FOLDS, MOST_FORMULAS = 50, 100
 
 
 def _as_list(value: Any) -> Any:
@@ -52,6 +52,7 @@ class ReadingSettings(Record):
 
 class DataSettings(ReadingSettings):
     path: str
+    test_path: str | None = None
     target: str | None
     weight: str | None
     exposure: str | None = None
@@ -79,6 +80,7 @@ class FeatureSettings(Record):
     lags: Annotated[dict[str, Lags] | Lags, OneOrMany]
     lag_groups: Names
     horizon: Count
+    derive: Annotated[dict[str, str], Field(max_length=MOST_FORMULAS)] = {}
     known_ahead: Names = Field(default_factory=list)
     season: Count | None = None
 
@@ -138,7 +140,7 @@ class Settings(Record):
 
 
 # Settings whose keys are the user's column names.
-BY_COLUMN = ("data.roles", "model.monotone", "features.lags")
+BY_COLUMN = ("data.roles", "model.monotone", "features.lags", "features.derive")
 
 
 def flatten(tree: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:

@@ -94,6 +94,17 @@ class Splitter(Kind):
             return self.folds_of(units, settings)
         return self.divide(np.bincount(units), settings)[units]
 
+    def overlap_notes(
+        self, table: Table, keys: np.ndarray, training: np.ndarray, test: np.ndarray
+    ) -> list[str]:
+        """On the rows of `data.test_path` that this splitter would not have tested on."""
+        if not (count := int(pd.Index(keys[test]).isin(keys[training]).sum())):
+            return []
+        return [
+            f"In {counted(count, 'test row')} the {self.unit_name} is also among the training "
+            "rows, so the test error may be too low."
+        ]
+
     def describe(self, table: Table, is_test: np.ndarray) -> str:
         raise NotImplementedError
 
@@ -121,7 +132,8 @@ class Splitter(Kind):
     ) -> tuple[Self, np.ndarray, np.ndarray]:
         """The splitter with its sizes and, for each row, its fold and its unit."""
         keys = self.keys(table, usable, notes)
-        usable = usable & ~np.isnan(keys)
+        given = usable & ~np.isnan(keys) & table.is_test
+        usable = usable & ~np.isnan(keys) & ~given
         units = self.order(keys[usable], settings.split.seed)
         if (count := np.count_nonzero(np.bincount(units))) < self.min_units:
             raise TabfitError(
@@ -129,7 +141,11 @@ class Splitter(Kind):
                 f"needs at least {self.min_units}."
             )
         fold, unit = np.full(table.count, UNUSED, np.int8), np.zeros(table.count, np.int32)
-        fold[usable], unit[usable] = self.assign(table, usable, units, settings.split), units
+        chosen = settings.split.model_copy(update={"test_size": 0} if table.test_start else {})
+        fold[usable], unit[usable] = self.assign(table, usable, units, chosen), units
+        if given.any():
+            fold[given], unit[given] = TEST, units.max() + 1 + self.order(keys[given], chosen.seed)
+            notes += self.overlap_notes(table, keys, usable, given)
         sized = self.replace(
             folds=int(fold.max()) + 1,
             train_rows=int((fold >= 0).sum()),
@@ -152,8 +168,11 @@ def make_split(table: Table, settings: Settings) -> tuple[Splitter, np.ndarray, 
     usable, notes = usable_rows(table)
     splitter = Splitter.named(settings.split.by).for_table(table, settings.split, usable)
     splitter, fold, unit = splitter.split(table, settings, usable, notes)
+    if table.test_start and not (fold[table.is_test] == TEST).any():
+        raise TabfitError(f"No row of data.test_path has a usable {table.schema.target!r}.")
+    drawn = (fold == TEST) & ~table.is_test  # A test file is scored whole.
     drops_outliers = settings.split.drop_outliers and splitter.finds_outliers
-    if drops_outliers and len(found := find_outliers(table, fold >= 0, fold == TEST)):
+    if drops_outliers and len(found := find_outliers(table, fold >= 0, drawn)):
         in_test = int((fold[found] == TEST).sum())
         fold[found] = UNUSED
         splitter = splitter.replace(
@@ -161,4 +180,7 @@ def make_split(table: Table, settings: Settings) -> tuple[Splitter, np.ndarray, 
             test_rows=splitter.test_rows - in_test,
             warnings=[outlier_warning(table, found)],
         )
-    return splitter.replace(description=splitter.describe(table, fold == TEST)), fold, unit
+    description = splitter.describe(table, fold == TEST)
+    if table.test_start:
+        description += f" The test rows are those of {settings.data.test_path}."
+    return splitter.replace(description=description), fold, unit

@@ -17,10 +17,13 @@ class AutoSplitter(Splitter):
     def for_table(cls, table: Table, settings: SplitSettings, usable: np.ndarray) -> Splitter:  # type: ignore[override]
         if settings.column:
             return TimeSplitter(column=find_datetime(table, settings.column, or_number=False))
-        names = [spec.name for spec in table.schema.datetimes]
+        features = {column.name for column in table.schema.with_role("feature")}
+        names = [s.name for s in table.schema.datetimes if features & {*s.parts.values()}]
         names = [name for name in names if _orders_rows(table.columns(name).values[name][usable])]
         if axes := time_axes(table, names):
-            return TimeSplitter.by_only(axes)
+            if axes := [name for name in axes if not _is_tested_in_the_past(table, name)]:
+                return TimeSplitter.by_only(axes)
+            return RandomSplitter()
         note = (
             f"{listing(names)} seems to describe each row's subject, so it is only a feature. If "
             "you will predict for later dates, name it in split.column."
@@ -28,6 +31,13 @@ class AutoSplitter(Splitter):
         if names and note not in table.notes:
             table.notes.append(note)
         return RandomSplitter()
+
+
+def _is_tested_in_the_past(table: Table, name: str) -> bool:
+    """Whether most rows of `data.test_path` lie among the others, so that they test no forecast."""
+    times = table.columns(name).values[name]
+    earlier = times[table.is_test] < np.nanmax(times[~table.is_test], initial=-np.inf)
+    return bool(earlier.sum() > len(earlier) / 2)
 
 
 def _orders_rows(times: np.ndarray) -> bool:

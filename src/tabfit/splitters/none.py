@@ -22,6 +22,8 @@ class NoSplitter(Splitter):
         return super().divide(sizes, settings.model_copy(update={"test_size": 0}))
 
     def describe(self, table: Table, is_test: np.ndarray) -> str:
+        if is_test.any():
+            return f"No validation: {self.sizes}."
         return f"No split: all {self.train_rows:,} rows train, so there is no test error."
 
     def cross_validation(self) -> list[Fold]:

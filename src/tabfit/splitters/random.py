@@ -56,7 +56,7 @@ class RandomSplitter(Splitter):
         return hashes
 
     def describe(self, table: Table, is_test: np.ndarray) -> str:
-        return f"Split at random: {self.sizes}."
+        return f"{'Folds' if table.test_start else 'Split'} at random: {self.sizes}."
 
 
 def _test_units(draws: np.ndarray, sizes: np.ndarray, share: float) -> np.ndarray:

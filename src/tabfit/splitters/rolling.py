@@ -76,7 +76,7 @@ class RollingSplitter(Splitter):
         codes, ticks = codes[rows], timeline.ticks(seconds[rows])
         found = self.replace(series=columns, timeline=timeline, horizon=settings.features.horizon)
         notes += found._repeat_notes(table, rows, codes, ticks)
-        found = found._with_origins(codes, ticks, settings)
+        found = found._with_origins(codes, ticks, table.is_test[rows], settings)
 
         fold, unit = np.full(table.count, UNUSED, np.int8), np.zeros(table.count, np.int32)
         fold[rows] = np.where(ticks >= found.train_end, TEST, ticks >= found.validation_origins[0])
@@ -111,7 +111,9 @@ class RollingSplitter(Splitter):
             f"date, such as {where}."
         ]
 
-    def _with_origins(self, codes: np.ndarray, ticks: np.ndarray, settings: Settings) -> Self:
+    def _with_origins(
+        self, codes: np.ndarray, ticks: np.ndarray, is_test: np.ndarray, settings: Settings
+    ) -> Self:
         by_series = pd.Series(ticks).groupby(codes)
         first, ends = by_series.min().to_numpy(), by_series.max().to_numpy() + 1
         # Neither a few series that run on, nor the many that have ended, decide where "now" is.
@@ -134,6 +136,10 @@ class RollingSplitter(Splitter):
 
         share = settings.split.test_size
         test = origins(share, TEST_HORIZONS, end) if share else []
+        if is_test.any():
+            if (start := int(ticks[is_test].min())) <= ticks[~is_test].max():
+                raise TabfitError("For a forecast, data.test_path must begin after data.path ends.")
+            test = list(range(start, int(ticks.max()) + 1, self.horizon))
         warnings = []
         if longest < 3 * self.horizon:
             warnings.append(

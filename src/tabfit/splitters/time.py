@@ -52,6 +52,16 @@ class TimeSplitter(Splitter):
     def divide(self, sizes: np.ndarray, settings: SplitSettings) -> np.ndarray:
         return super().divide(sizes, settings.model_copy(update={"folds": 2 * settings.folds}))
 
+    def overlap_notes(
+        self, table: Table, keys: np.ndarray, training: np.ndarray, test: np.ndarray
+    ) -> list[str]:
+        if not (count := int((keys[test] <= keys[training].max()).sum())):
+            return []
+        return [
+            f"In {counted(count, 'test row')} the date is not after the training rows, so the test "
+            "error may be too low for a forecast."
+        ]
+
     def describe(self, table: Table, is_test: np.ndarray) -> str:
         text = f"Split by time ({self.column}): {self.sizes}"
         if not is_test.any():

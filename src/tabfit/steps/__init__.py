@@ -114,6 +114,8 @@ class FeatureStep(Kind):
 
     order: ClassVar[int]
     """Steps with a lower one come first in the feature matrix."""
+    requirements: ClassVar[tuple[str, ...]] = ()
+    """The packages that it needs to predict, beyond those that every model does."""
     is_exclusive: ClassVar[bool] = False
     """If so, and it fits, no later step is tried."""
 

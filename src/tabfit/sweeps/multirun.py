@@ -113,7 +113,7 @@ def _launch(sweep: Sweep, config: DictConfig) -> list[Result]:
 def _parent_run(sweep: Sweep, named: Sequence[Settings]) -> RunLog:
     """The run that holds the trials. The same sweep, run again, continues under the same one."""
     base, store, is_search = sweep.base, sweep.store, sweep.is_search
-    varies_data = sweep.expressions.keys() & {"data.path", "experiment"}
+    varies_data = sweep.expressions.keys() & {"data.path", "data.test_path", "experiment"}
     data = None if varies_data else sweep.data_digest(base)
     code = sorted({stage_digests(settings)["train"] for settings in (base, *named)})
     key = digest(base.model_dump(), sweep.expressions, is_search, data, code)

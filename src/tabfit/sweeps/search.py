@@ -22,7 +22,15 @@ from tabfit.settings.project import sqlite_uri, store_folder
 from tabfit.sweeps.sweep import Result, Sweep
 
 # Settings that change which rows are scored, or how: their errors cannot be compared.
-TASK_KEYS = ("data.path", "data.target", "data.weight", "data.exposure", "split.", "experiment")
+TASK_KEYS = (
+    "data.path",
+    "data.test_path",
+    "data.target",
+    "data.weight",
+    "data.exposure",
+    "split.",
+    "experiment",
+)
 
 
 def search(

@@ -15,9 +15,8 @@ from omegaconf import OmegaConf
 from tabfit.errors import TabfitError
 from tabfit.objectives import ranking_metric
 from tabfit.settings.compose import Composer, assigned
-from tabfit.settings.digests import file_digest
+from tabfit.settings.digests import data_digest
 from tabfit.settings.naming import describe
-from tabfit.settings.project import data_file
 from tabfit.settings.schema import Settings
 from tabfit.sweeps.stacks import Trial, data_key, form_stacks, grouped
 from tabfit.sweeps.workers import Workers, train_stack
@@ -56,7 +55,7 @@ class Sweep:
         self.run_id, self.is_search = "", False
         self.resources = ExitStack()
         self._inputs: dict[str, tuple[Inputs, Path]] = {}
-        self._digests: dict[str, str] = {}
+        self._digests: dict[tuple[str, str | None], str] = {}
         self._fingerprints: dict[Trial, str] = {}
         self._store_failures: list[str] = []
 
@@ -152,9 +151,9 @@ class Sweep:
         return self._inputs[key]
 
     def data_digest(self, settings: Settings) -> str:
-        if (path := settings.data.path) not in self._digests:
-            self._digests[path] = file_digest(data_file(path))
-        return self._digests[path]
+        if (paths := (settings.data.path, settings.data.test_path)) not in self._digests:
+            self._digests[paths] = data_digest(settings.data)
+        return self._digests[paths]
 
     def _finished(self, trial: Trial) -> Result | None:
         """The result of the same trial, if any sweep has finished it."""

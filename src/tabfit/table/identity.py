@@ -15,7 +15,7 @@ from tabfit.reading.parser import ColumnParser
 from tabfit.reading.rows import Rows
 from tabfit.reading.schema import Column, Schema
 from tabfit.reading.source import Cells, Source
-from tabfit.reading.text import MISSING_VALUES, name_key
+from tabfit.reading.text import MISSING_VALUES, find_names, name_key
 from tabfit.settings.schema import ReadingSettings
 
 
@@ -34,7 +34,9 @@ class RowHasher:
             if column.role == "feature" or not column.is_id
         ]
         self._read = [column.name for column in columns if column.role != "left out"]
-        self._parsers = {c.name: self._parser(c) for c in columns if c.role == "left out"}
+        dropped = {column.name: column for column in columns if column.role == "left out"}
+        present = find_names(dropped, source.columns)
+        self._parsers = {name: self._parser(dropped[name]) for name in present}
 
     def __call__(self, cells: Cells, rows: Rows) -> np.ndarray:
         hashes = content_hashes(rows, self._read)

@@ -1,6 +1,6 @@
 """How a source becomes a typed table."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -8,16 +8,17 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from tabfit.errors import listing
+from tabfit.errors import TabfitError, listing
 from tabfit.reading.conventions import Conventions
-from tabfit.reading.limits import MAX_ROWS, check_limit
+from tabfit.reading.folders import open_test
+from tabfit.reading.limits import MAX_ROWS, batch_rows, check_limit
 from tabfit.reading.parser import ColumnParser
 from tabfit.reading.rows import Rows
 from tabfit.reading.schema import Column, Role, Schema
 from tabfit.reading.source import Source
 from tabfit.reading.text import tidy
 from tabfit.sampling import subsample
-from tabfit.settings.schema import DataSettings
+from tabfit.settings.schema import DataSettings, ReadingSettings
 from tabfit.table.identity import RowHasher
 from tabfit.table.kinds import rough_size
 from tabfit.table.roles import decide_roles
@@ -27,41 +28,91 @@ READ_ROLES: tuple[Role, ...] = ("feature", "target", "weight", "exposure", "help
 
 
 def read_table(
-    source: Source, data: DataSettings, helpers: Collection[str] = (), file: Path | None = None
+    source: Source,
+    data: DataSettings,
+    helpers: Collection[str] = (),
+    file: Path | None = None,
+    training_only: Collection[str] = (),
 ) -> Table:
-    """Type every row, a batch at a time, into the Parquet `file` or into memory."""
+    """Type every row, a batch at a time, into the Parquet `file` or into memory.
+
+    The rows of `data.test_path` follow. They are read as rows to predict are, so they decide
+    nothing, and they may lack the columns of `training_only`.
+    """
     check_limit("rows", source.least_rows, MAX_ROWS, source.name)
     schema = decide_roles(source, data, helpers)
+    as_read = schema.model_copy(deep=True)
     parser = ColumnParser(source, schema, data, schema.with_role(*READ_ROLES))
-    hasher, identities = RowHasher(source, schema, data), []
-    kept: list[Rows] = []
     seen: dict[str, set[object]] = {column.name: set() for column in schema.with_role("feature")}
-    count, writer = 0, None
     with ExitStack() as stack:
-        for cells, rows in parser.batches():
-            count += len(rows)
-            check_limit("rows", count, MAX_ROWS, source.name)
+        writer = _TableWriter(file, stack)
+        for rows in writer.add(parser, as_read, data):
             _note_values(seen, rows)
-            identities.append(hasher(cells, rows))
-            if file is None:
-                kept.append(rows)
-                continue
-            batch = rows.to_arrow()
-            writer = writer or stack.enter_context(_writer(file, batch.schema, list(rows.levels)))
-            writer.write_table(batch)
+        first = writer.first
+        _leave_out_constants(schema, seen, helpers)
+        _remember_conventions(schema, parser.conventions, data)
+        for column in schema.with_role(*READ_ROLES):
+            _remember_habits(column, parser.spellings.get(column.name, {}), first)
+        for name, zones in parser.zones.items():
+            schema.column(name).zone = zones.pop() if len(zones) == 1 else None
+        notes = [*source.notes.values(), *_placeholder_notes(first, schema)]
 
-    table = Table(
-        schema, count, list(source.notes.values()), file or kept, np.concatenate(identities)
-    )
-    first = next(table.batches())
-    _leave_out_constants(schema, seen, helpers)
-    _remember_conventions(schema, parser.conventions, data)
-    for column in schema.with_role(*READ_ROLES):
-        _remember_habits(column, parser.spellings.get(column.name, {}), first)
-    for name, zones in parser.zones.items():
-        schema.column(name).zone = zones.pop() if len(zones) == 1 else None
-    table.notes += _placeholder_notes(first, schema)
-    return table
+        test_start = writer.count if data.test_path else None
+        if test_start:
+            needed = [c for c in schema.with_role(*READ_ROLES) if c.name not in training_only]
+            optional = [schema.column(name) for name in parser.source_names]
+            test = open_test(data, dict.fromkeys((column.name for column in needed), ()))
+            reading = ReadingSettings()
+            others = [column for column in optional if column not in needed]
+            parser = ColumnParser(test, schema, reading, needed, extra=others)
+            if not sum(map(len, writer.add(parser, as_read, reading))):
+                raise TabfitError(f"{test.name} has no rows of data.")
+            notes += [f"Test rows: {text}" for kind, text in test.notes.items() if kind != "blank"]
+    identities = np.concatenate(writer.identities)
+    content = file or writer.kept
+    return Table(schema, writer.count, notes, content, identities, writer.files, test_start)
+
+
+class _TableWriter:
+    """Gathers typed rows in batches of a useful size, however small their files are."""
+
+    def __init__(self, file: Path | None, stack: ExitStack) -> None:
+        self._file, self._stack = file, stack
+        self._writer: pq.ParquetWriter | None = None
+        self.count, self.first = 0, Rows(0)
+        self.kept: list[Rows] = []
+        self.identities: list[np.ndarray] = []
+        self.files: list[tuple[str, int]] = []
+
+    def add(self, parser: ColumnParser, schema: Schema, reading: ReadingSettings) -> Iterator[Rows]:
+        """Store the parser's rows, and yield them."""
+        waiting: list[Rows] = []
+        fewest, start = batch_rows(len(schema.columns)) // 4, self.count
+        for part in parser.parts():
+            hasher, before = RowHasher(part.source, schema, reading), self.count
+            for cells, parsed in part.batches():
+                waiting.append(rows := parsed.like(self.first) if len(self.first) else parsed)
+                self.count += len(rows)
+                check_limit("rows", self.count, MAX_ROWS, parser.source.name)
+                self.identities.append(hasher(cells, rows))
+                if self.count - start >= fewest:
+                    yield self._store(Rows.join(waiting))
+                    waiting, start = [], self.count
+            self.files.append((part.source.name, self.count - before))
+        if waiting:
+            yield self._store(Rows.join(waiting))
+
+    def _store(self, rows: Rows) -> Rows:
+        self.first = self.first or rows
+        if self._file is None:
+            self.kept.append(rows)
+            return rows
+        batch = rows.to_arrow()
+        self._writer = self._writer or self._stack.enter_context(
+            _writer(self._file, batch.schema, list(rows.levels))
+        )
+        self._writer.write_table(batch)
+        return rows
 
 
 def remember_sizes(table: Table, is_training: np.ndarray) -> None:

@@ -27,6 +27,8 @@ class Table:
     content: Path | list[Rows]
     identities: np.ndarray
     """For each row, a hash that it keeps in any version of the table: see `identity.py`."""
+    files: list[tuple[str, int]]
+    """The name and the number of rows of each file, in order."""
     test_start: int | None = None
     """Where the rows of `data.test_path` begin; they follow all others."""
 
@@ -80,9 +82,10 @@ def usable_rows(table: Table) -> tuple[np.ndarray, list[str]]:
     usable, notes = np.abs(y) < 1e30, []
     if not usable.all():
         notes.append(f"Left out {counted(int((~usable).sum()), 'row')} without a usable target.")
-    if _ends_in_total(y[usable]):
-        usable[np.flatnonzero(usable)[-1]] = False
-        notes.append("Left out the last row: its target is the total of all the others.")
+    for rows in (usable & ~table.is_test, usable & table.is_test):
+        if _ends_in_total(y[rows]):
+            usable[np.flatnonzero(rows)[-1]] = False
+            notes.append("Left out the last row: its target is the total of all the others.")
     if weight:
         weights = table.columns(weight).values[weight]
         if not (weights[usable] >= 0).all():

@@ -15,8 +15,8 @@ from tabfit.training.encoded_rows import PADDING, Block, EncodedRows
 from tabfit.training.schedule import Member, Schedule
 
 BLOCK_FLOATS = 4_000_000
-# Losses are measured on about this many rows a member, and out-of-fold predictions on the last.
-TRAIN_CHECK_ROWS, VAL_CHECK_ROWS, OUT_OF_FOLD_ROWS = 400, 2000, 20_000
+# Losses are measured on about this many rows a member.
+TRAIN_CHECK_ROWS, VAL_CHECK_ROWS = 400, 2000
 # From a large file, neighbouring rows are read together, up to this size.
 RUN_BYTES = 1 << 15
 
@@ -74,7 +74,7 @@ class MemberRows:
         self.train_checked = [subsample(rows, TRAIN_CHECK_ROWS) for rows in self.train]
         most_checked = max(VAL_CHECK_ROWS, len(self.validation[0]) // 50)
         self.validation_checked = [subsample(rows, most_checked) for rows in self.validation]
-        self.out_of_fold = [subsample(rows, OUT_OF_FOLD_ROWS) for rows in self.validation]
+        self.out_of_fold = self.validation
 
     def pool(self, outputs: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
         """The `out_of_fold` rows, each once, and the mean of the members' outputs for them."""

@@ -12,9 +12,9 @@ from tempfile import TemporaryDirectory
 from tabfit.features.dataset import Dataset, featurize
 from tabfit.prepared import Prepared, prepare
 from tabfit.processes import has_ended, own_identity
-from tabfit.reading.formats import open_file
-from tabfit.settings.digests import digest, file_digest, stage_digests
-from tabfit.settings.project import data_file, scratch_folder
+from tabfit.reading.folders import open_data
+from tabfit.settings.digests import data_digest, digest, stage_digests
+from tabfit.settings.project import scratch_folder
 from tabfit.settings.schema import Settings
 
 
@@ -28,10 +28,9 @@ class Inputs:
 
     @classmethod
     def build(cls, settings: Settings, folder: Path) -> "Inputs":
-        path = data_file(settings.data.path)
-        data_digest = file_digest(path)
-        prepared = prepare(open_file(path, settings.data), settings, folder)
-        return cls(prepared, featurize(prepared, settings, folder), data_digest)
+        found = data_digest(settings.data)
+        prepared = prepare(open_data(settings.data), settings, folder)
+        return cls(prepared, featurize(prepared, settings, folder), found)
 
     @property
     def messages(self) -> list[str]:

@@ -49,7 +49,7 @@ def _train(run: RunLog, settings: Settings, inputs: Inputs) -> tuple[Trained, Pr
     refitting = inputs.prepared.split.needs_refit
     with progress_bar("Training", total=1 + refitting) as bar:
         monitors = Monitors(LiveCurves(run), bar.update, first)
-        (trained,) = train_trials(inputs.dataset, [settings], monitors)
+        (trained,) = train_trials(inputs.dataset, [settings], monitors, predicts_rows=True)
         if isinstance(trained, Diverged):
             raise trained
         inputs.dataset.release_memory()

@@ -4,9 +4,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pkgutil import resolve_name
 
+import numpy as np
+
 from tabfit.evaluation.baselines import constant_baseline, costly_baselines
 from tabfit.evaluation.outcome import Metrics, Outcome
 from tabfit.evaluation.reference import with_reference
+from tabfit.evaluation.row_predictions import by_row
 from tabfit.evaluation.scoring import Scores, score
 from tabfit.features.dataset import Dataset, featurize
 from tabfit.fitting.train import Diverged, Fit, fit, fit_trials
@@ -23,10 +26,15 @@ from tabfit.workflow.inputs import Inputs, workspace
 class Trained:
     predictor: Predictor
     outcome: Outcome
+    predictions: np.ndarray
+    """If asked for, each row's out-of-fold or test prediction."""
 
 
 def train_trials(
-    dataset: Dataset, trials: Sequence[Settings], monitors: Monitors | None = None
+    dataset: Dataset,
+    trials: Sequence[Settings],
+    monitors: Monitors | None = None,
+    predicts_rows: bool = False,
 ) -> list[Trained | Diverged]:
     results, ridge = fit_trials(dataset, trials, monitors)
     metric, subjects = ranking_metric(trials[0]), dataset.features.subjects
@@ -54,7 +62,9 @@ def train_trials(
             metric_label=metric.label,
             subject_columns=subjects.columns if subjects else [],
         )
-        return Trained(with_reference(result, found, dataset, metric), outcome)
+        held_out = (result.val_rows, result.val_predictions), found[1:]
+        predictions = by_row(len(dataset.y), *held_out) if predicts_rows else np.empty(0)
+        return Trained(with_reference(result, found, dataset, metric), outcome, predictions)
 
     return [
         result if isinstance(result, Diverged) else scored(settings, result)
