@@ -23,7 +23,7 @@ from tabfit.settings.compose import Composer
 from tabfit.settings.schema import ReadingSettings
 from tabfit.workflow.trials import refit, train_trials
 
-TABLES, DRAWS, CHANGED_DRAWS = 8, 12, 3
+TABLES, DRAWS, CHANGED_DRAWS = 20, 10, 2
 Random = np.random.Generator
 Draw = Callable[[int], pd.DataFrame]
 COMPOSER = Composer(None)
@@ -45,6 +45,15 @@ def independent(noise: Callable[[Random, np.ndarray], np.ndarray]) -> Callable[[
         return x.assign(y=noise(random, (20 + 3 * x["a"] + x["b"]).to_numpy()))
 
     return lambda random: lambda rows: draw(random, rows)
+
+
+def claims(random: Random) -> Draw:
+    def draw(rows: int) -> pd.DataFrame:
+        age, years = random.uniform(18, 80, rows), random.uniform(0.1, 1, rows)
+        y = random.poisson(years * np.exp(0.5 - 0.02 * age))
+        return pd.DataFrame({"age": age, "years": years, "y": y})
+
+    return draw
 
 
 def patients(random: Random) -> Draw:
@@ -98,6 +107,7 @@ def diamonds(random: Random) -> Draw:
 NORMAL = independent(lambda r, mean: r.normal(mean, 2))
 PARETO = independent(lambda r, mean: mean + r.pareto(1.5, len(mean)))
 LOGNORMAL = independent(lambda r, mean: mean * r.lognormal(0, 1.5, len(mean)))
+COSTS = independent(lambda r, mean: r.gamma(r.poisson(0.3, len(mean)), mean))
 FORECAST = ("model=forecast", "features.horizon=7", "model.effort=0.2")
 CASES = {
     "normal": Case(NORMAL, 5000),
@@ -108,6 +118,10 @@ CASES = {
     "quantile 0.9": Case(
         NORMAL, 2000, ("model=linear", "model.loss=quantile", "model.quantile=.9")
     ),
+    "counts with exposure": Case(
+        claims, 10_000, ("model=linear", "model.loss=poisson", "data.exposure=years"), (100, 20_000)
+    ),
+    "Tweedie costs": Case(COSTS, 5000, ("model=linear", "model.loss=tweedie")),
     "new subjects": Case(patients, 1500),
     "one series, time split": Case(daily(1), 700, sizes=(10, 30, 200)),
     "20 series, forecast": Case(daily(20), 6000, FORECAST, sizes=(140, 560)),

@@ -1,3 +1,4 @@
+import os
 import pickle
 import re
 import sys
@@ -7,9 +8,10 @@ import mlflow
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import QUICK, ROOT, csv_frame, daily, houses, shell
+from helpers import QUICK, ROOT, csv_frame, daily, houses, runs, shell
 from sklearn.exceptions import NotFittedError
-from sklearn.model_selection import GridSearchCV
+from sklearn.linear_model import LinearRegression
+from sklearn.model_selection import GridSearchCV, cross_val_predict
 from sklearn.utils.estimator_checks import check_estimator
 
 from tabfit import Regressor, TabfitError
@@ -134,3 +136,35 @@ def test_the_python_page_saves_a_model_that_every_interface_takes(cli):
     names["model"].save("price-model")
     with pytest.raises(TabfitError, match="holds no tabfit model"):
         names["model"].save(".")
+
+
+def test_metrics_are_out_of_fold_and_a_pickle_holds_no_rows():
+    model = Regressor("linear").fit(X, Y)
+    assert "trained" not in vars(model._training)
+    design = pd.get_dummies(X)
+    errors = cross_val_predict(LinearRegression(), design, Y) - Y
+    assert model.metrics_["val_rmse"] == pytest.approx(np.sqrt(np.mean(errors**2)), rel=0.03)
+    assert model.metrics_["train_rmse"] == pytest.approx(np.std(model.predict(X) - Y), rel=1e-3)
+    assert not hasattr(Regressor(), "metrics_")
+    shown = model.report()._repr_html_()
+    assert shown.startswith("<iframe") and "240 validation rows" in shown
+
+    stored = pickle.dumps(model)
+    assert Y.to_numpy()[:2].tobytes() not in stored
+    assert pickle.loads(stored).metrics_ == model.metrics_
+    with pytest.raises(TabfitError, match="Fit it again"):
+        pickle.loads(stored).report()
+
+
+def test_a_model_from_a_notebook_is_promoted_served_and_evaluated(cli, capfd):
+    model, before = Regressor("linear").fit(X, Y), dict(os.environ)
+    run_id = model.log_to_mlflow()
+    assert dict(os.environ) == before and capfd.readouterr() == ("", "")
+    (run,) = runs()
+    assert run.data.metrics["val_rmse"] == model.metrics_["val_rmse"]
+    assert Path("mlartifacts", run_id, "artifacts/report.html").exists()
+    assert run_id in cli("promote").out
+    served = mlflow.pyfunc.load_model(str(next(Path("mlartifacts").rglob("MLmodel")).parent))
+    assert served.predict(X)["prediction"].to_numpy() == pytest.approx(model.predict(X))
+    houses(seed=1).to_csv("new.csv", index=False)
+    assert "on the validation rows" in cli("evaluate", "new.csv", "--model", "champion").out

@@ -15,7 +15,6 @@ from sklearn.utils.validation import check_is_fitted, column_or_1d
 from tabfit.errors import TabfitError, warn
 from tabfit.features.dataset import featurize
 from tabfit.files import replacing
-from tabfit.fitting.train import fit
 from tabfit.predictor.storage import SPEC
 from tabfit.prepared import Prepared, prepare
 from tabfit.reading.formats import Frame, as_frame
@@ -23,6 +22,10 @@ from tabfit.reading.text import unused_name
 from tabfit.settings.compose import Composer, assigned
 from tabfit.settings.schema import Settings, flatten
 from tabfit.tracking import mlflow_as_a_guest
+from tabfit.workflow.notebook import Page, Training
+
+# Stands for `data.path` in a run and its report.
+IN_MEMORY = "a table in Python"
 
 
 @cache
@@ -40,6 +43,7 @@ class Regressor(RegressorMixin, BaseEstimator):
 
     Attributes:
         predictor_: the trained model, as `tabfit.load` gives it.
+        metrics_: as in results/metrics.json, such as `val_rmse`; computed at the first use.
         split_: how the rows were validated, in words.
         notes_: what was left out, and any warning.
         curves_: the losses at each check.
@@ -63,6 +67,7 @@ class Regressor(RegressorMixin, BaseEstimator):
             self.feature_names_in_ = np.asarray(frame.columns, dtype=object)
         values = {"model.name": self.model, "seed": self._seed(), **self._overrides()}
         values |= {"data.target": _add_column(frame, y, "target"), "split.test_size": 0}
+        values["data.path"] = IN_MEMORY
         if sample_weight is not None:
             values["data.weight"] = _add_column(frame, sample_weight, "weight")
 
@@ -74,8 +79,11 @@ class Regressor(RegressorMixin, BaseEstimator):
         dataset = featurize(prepared, settings)
         for warning in dataset.metadata.warnings:
             warn(warning)
-        result = fit(dataset, settings)
-        self.predictor_, self.curves_ = result.predictor, result.curves
+        arguments = f"{self.model!r}, {self._overrides()!r}, random_state={settings.seed}"
+        fitted_on = "X, y" if sample_weight is None else "X, y, sample_weight"
+        command = f"tabfit.Regressor({arguments}).fit({fitted_on})"
+        self._training = Training(prepared, dataset, settings, command)
+        self.predictor_, self.curves_ = self._training.fit.predictor, self._training.fit.curves
         self.split_ = prepared.split.description
         left_out = prepared.table.schema.with_role("left out")
         self.notes_ = prepared.notes + dataset.features.describe() + dataset.metadata.warnings
@@ -91,6 +99,21 @@ class Regressor(RegressorMixin, BaseEstimator):
         check_is_fitted(self, "predictor_")
         return self.predictor_.predict_interval(_checked(X), level)
 
+    @property
+    def metrics_(self) -> dict[str, float]:
+        check_is_fitted(self, "predictor_")
+        return self._training.trained.outcome.repeatable_metrics
+
+    def report(self) -> Page:
+        """The page that a pipeline run gives, on the validation rows. A notebook displays it."""
+        check_is_fitted(self, "predictor_")
+        return self._training.report()
+
+    def log_to_mlflow(self, run_name: str | None = None) -> str:
+        """Record the model, metrics and report as `tabfit train` does. Returns the run's id."""
+        check_is_fitted(self, "predictor_")
+        return self._training.record(run_name)
+
     def save(self, folder: str | PathLike[str]) -> None:
         """Write the folder that `tabfit.load`, `--model` and MLflow take."""
         check_is_fitted(self, "predictor_")
@@ -100,7 +123,7 @@ class Regressor(RegressorMixin, BaseEstimator):
         with mlflow_as_a_guest(), replacing(path) as draft:
             from tabfit.tracking.model_folder import write_model
 
-            write_model(self.predictor_, draft)
+            write_model(self._training.trained.predictor, draft)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

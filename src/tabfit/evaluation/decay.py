@@ -9,13 +9,14 @@ import numpy as np
 from scipy.stats import hypergeom, mannwhitneyu
 
 from tabfit.evaluation.reference import Predicted
+from tabfit.evaluation.scoring import TEST_BLOCKS
 from tabfit.metrics import Metric, mae
 from tabfit.predictor.reference import ErrorProfile, Moments, Reference
 
 # A smaller rise of the error, or shift of the total, is no reason to retrain, however certain.
 TOLERANCE = 0.05
 # Of each of the three rank tests.
-SIGNIFICANCE = 0.002
+SIGNIFICANCE = 0.001
 MOST_BLOCKS = 20_000
 # In standard errors: of what whole clusters add, and of a mean.
 CLUSTER_MARGIN, MEAN_MARGIN = 2.5, 4
@@ -61,7 +62,7 @@ def reference_of_run(metrics: Mapping[str, float], test_rows: int) -> Reference 
     low, high = (metrics.get(f"test_rmse_{end}") for end in ("low", "high"))
     noise = (high - low) / 4 if low and high else None
     # Its range is from blocks of rows, so it shows how much errors close in time are alike.
-    shared = (noise * absolute / error) ** 2 if noise else 0
+    shared = TEST_BLOCKS * (noise * absolute / error) ** 2 if noise else 0
     profile = ErrorProfile(
         metric="rmse",
         part="test",
@@ -70,8 +71,8 @@ def reference_of_run(metrics: Mapping[str, float], test_rows: int) -> Reference 
         coverage=metrics.get("test_coverage"),
         mae=absolute,
         rows=test_rows,
-        cluster_rows=test_rows,
-        cluster_share=1,
+        cluster_rows=max(1, test_rows / TEST_BLOCKS),
+        cluster_share=1 / TEST_BLOCKS,
         sizes=Moments(mean=absolute, variance=max(0, error**2 - absolute**2), between=shared),
     )
     return Reference(profiles=[profile])

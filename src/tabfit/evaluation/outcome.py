@@ -36,6 +36,11 @@ class Outcome(Record):
         return next(part for part in ("test", "val", "train") if f"{part}_rmse" in self.metrics)
 
     @property
+    def repeatable_metrics(self) -> Metrics:
+        """Timings would make every rerun look like a change."""
+        return {name: value for name, value in self.metrics.items() if name != "train_seconds"}
+
+    @property
     def error(self) -> float:
         return self.metrics[f"{self.judged_on}_{self.metric}"]
 

@@ -90,6 +90,9 @@ def _profiles(result: Fit, scores: Scores, data: Dataset, metric: Metric) -> Ite
         clusters = _clusters(units[rows[kept]], data.split.is_forecast)
         counts, sizes = np.bincount(clusters), np.abs(found.residuals)
         share = float(counts @ (counts - 1)) / (len(kept) * (len(kept) - 1))
+        residuals = _moments(found.residuals, clusters)
+        # From few clusters, the sizes alone may happen to show nothing of what errors share.
+        least = residuals.between / (residuals.variance or 1)
         yield ErrorProfile(
             case=case,
             metric=metric.key,
@@ -99,8 +102,8 @@ def _profiles(result: Fit, scores: Scores, data: Dataset, metric: Metric) -> Ite
             blocks=[float(f"{value:.3g}") for value in np.sort(found.blocks(metric, len(kept)))],
             cluster_rows=1 + share * (len(rows) - 1),
             cluster_share=share,
-            sizes=_moments(sizes.clip(max=np.quantile(sizes, 0.99)), clusters),
-            residuals=_moments(found.residuals, clusters),
+            sizes=_moments(sizes.clip(max=np.quantile(sizes, 0.99)), clusters, least),
+            residuals=residuals,
         )
 
 
@@ -111,9 +114,11 @@ def _clusters(units: np.ndarray, is_time: bool) -> np.ndarray:
     return pd.factorize(units)[0]
 
 
-def _moments(values: np.ndarray, clusters: np.ndarray) -> Moments:
+def _moments(values: np.ndarray, clusters: np.ndarray, least_share: float = 0) -> Moments:
     """The shared variance is the mean product of two rows of one cluster."""
     centred, counts = values - values.mean(), np.bincount(clusters)
     products = (np.bincount(clusters, centred) ** 2).sum() - centred @ centred
-    between = np.clip(products / max(1, counts @ (counts - 1)), 0, values.var())
+    between = np.clip(
+        products / max(1, counts @ (counts - 1)), least_share * values.var(), values.var()
+    )
     return Moments(mean=values.mean(), variance=values.var(), between=between)

@@ -8,6 +8,7 @@ from pathlib import Path
 from pkgutil import resolve_name
 
 from tabfit.errors import TabfitError
+from tabfit.evaluation.diagnostics import Validation
 from tabfit.evaluation.outcome import Outcome
 from tabfit.evaluation.verdict import summary_lines
 from tabfit.files import replacing
@@ -19,13 +20,15 @@ from tabfit.workflow.inputs import Inputs
 SHOWN_COEFFICIENTS = 4
 
 
-def evaluate(outcome: Outcome, scored: Predictor, inputs: Inputs) -> dict[str, bytes]:
+def evaluate(
+    outcome: Outcome, scored: Predictor, inputs: Inputs, validation: Validation | None = None
+) -> dict[str, bytes]:
     """The result files, by name."""
-    report = resolve_name(scored.report)(outcome, scored, inputs.prepared, inputs.dataset)
-    # Timings would make every rerun look like a change.
-    metrics = {name: value for name, value in outcome.metrics.items() if name != "train_seconds"}
+    report = resolve_name(scored.report)(
+        outcome, scored, inputs.prepared, inputs.dataset, validation
+    )
     return {
-        "metrics.json": json.dumps(metrics, indent=1).encode(),
+        "metrics.json": json.dumps(outcome.repeatable_metrics, indent=1).encode(),
         "curves.csv": _curves_csv(outcome).encode(),
         "report.html": report.html().encode(),
         **{f"plots/{name}.png": picture.png for name, picture in report.pictures.items()},

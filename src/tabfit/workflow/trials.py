@@ -12,7 +12,7 @@ from tabfit.evaluation.reference import with_reference
 from tabfit.evaluation.row_predictions import by_row
 from tabfit.evaluation.scoring import Scores, score
 from tabfit.features.dataset import Dataset, featurize
-from tabfit.fitting.train import Diverged, Fit, fit, fit_trials
+from tabfit.fitting.train import Diverged, Fit, Fits, fit, fit_trials
 from tabfit.metrics import METRICS
 from tabfit.objectives import ranking_metric
 from tabfit.predictor.predictor import Predictor
@@ -36,7 +36,13 @@ def train_trials(
     monitors: Monitors | None = None,
     predicts_rows: bool = False,
 ) -> list[Trained | Diverged]:
-    results, ridge = fit_trials(dataset, trials, monitors)
+    return score_trials(dataset, trials, fit_trials(dataset, trials, monitors))
+
+
+def score_trials(
+    dataset: Dataset, trials: Sequence[Settings], fits: Fits
+) -> list[Trained | Diverged]:
+    results, ridge = fits
     metric, subjects = ranking_metric(trials[0]), dataset.features.subjects
 
     def scores(result: Fit) -> Scores:
