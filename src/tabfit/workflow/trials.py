@@ -36,11 +36,11 @@ def train_trials(
     monitors: Monitors | None = None,
     predicts_rows: bool = False,
 ) -> list[Trained | Diverged]:
-    return score_trials(dataset, trials, fit_trials(dataset, trials, monitors))
+    return score_trials(dataset, trials, fit_trials(dataset, trials, monitors), predicts_rows)
 
 
 def score_trials(
-    dataset: Dataset, trials: Sequence[Settings], fits: Fits
+    dataset: Dataset, trials: Sequence[Settings], fits: Fits, predicts_rows: bool = False
 ) -> list[Trained | Diverged]:
     results, ridge = fits
     metric, subjects = ranking_metric(trials[0]), dataset.features.subjects
