@@ -19,7 +19,7 @@ data:
   weight: null           # a column of sample weights
   exposure: null         # a column that the target is in proportion to, such as years insured
   drop: []               # columns to leave out
-  roles: {}              # column: number, category or date
+  roles: {}              # column: number, category, date or text
   keep_case: []          # columns in which `AA` and `Aa` are two categories
   missing: []            # further spellings of "missing", such as -200
   # null: read off the file.
@@ -44,6 +44,7 @@ features:
   log_target: false
   missing_flags: true
   one_hot_levels: 32     # for each category; a larger one also gets its levels' mean target
+  id_effects: true       # from 100 levels: also learn from their prefixes, words and pairs
   calendar: true         # time of day, weekday and season
   holidays: null         # a country or region, such as DE or US-WA
   derive: {}             # columns to compute: {density: "people / area"}

@@ -34,7 +34,6 @@ def test_columns_that_say_nothing_are_left_out_with_a_reason():
     } == {
         "no": "a row counter",
         "ticket": "an id",
-        "remark": "free text",
         "version": "constant",
         "blank": "empty",
     }

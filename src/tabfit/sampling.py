@@ -3,6 +3,9 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
+# A model folder gets handed around, so it stores nothing that describes fewer rows than this.
+MIN_STORED_ROWS = 5
+
 
 def subsample(index: np.ndarray, most: int) -> np.ndarray:
     """At most `most` of the positions, in order; at random, so that no cycle in the rows is hit."""

@@ -12,8 +12,7 @@ from tabfit.fitting.train import Fit
 from tabfit.metrics import METRICS, Metric, mae
 from tabfit.predictor.predictor import Predictor
 from tabfit.predictor.reference import Case, ErrorProfile, Moments, Reference
-from tabfit.sampling import subsample
-from tabfit.steps import MIN_STORED_ROWS
+from tabfit.sampling import MIN_STORED_ROWS, subsample
 
 BLOCK_ROWS, STORED_BLOCKS = MIN_STORED_ROWS, 1000
 # With fewer test rows, the validation rows help to describe the errors.

@@ -16,6 +16,7 @@ from tabfit.evaluation.importance import importance
 from tabfit.evaluation.outcome import Outcome
 from tabfit.evaluation.report_page import render
 from tabfit.evaluation.segments import segments, worst_segments
+from tabfit.evaluation.words import telling_words
 from tabfit.features.dataset import Dataset
 from tabfit.networks import BatchedEnsemble
 from tabfit.objectives import ranking_metric
@@ -139,6 +140,7 @@ class Report:
             "importance": list(self._importance.items())[:12] if len(ranked) > 1 else [],
             "objective": objective,
             "exposure": schema.name_of("exposure"),
+            "words": telling_words(found, ranked),
             "slopes": list(slopes.items()),
             "most_slopes": MOST_COEFFICIENTS,
             "intercept": intercept,

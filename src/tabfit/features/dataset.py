@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 from pydantic import SerializeAsAny
 
+from tabfit.features.cross_fitting import cross_fitted_batches
 from tabfit.features.pipeline import Features
 from tabfit.features.scaling import Profile
 from tabfit.prepared import Prepared
@@ -28,6 +29,8 @@ LARGE_ROWS = 200_000
 MAPPED_BYTES = 1 << 28
 ARRAYS = ("x", "y", "weight", "fold", "unit", "subject")
 STEP_ARRAY = ".step.npy"
+# The name, among a dataset's arrays, of the cross-fitted columns under folds of whole subjects.
+BY_SUBJECT = "by_subject"
 
 
 class Metadata(FrozenRecord):
@@ -54,6 +57,8 @@ class Dataset:
     """Empty unless rows repeat subjects."""
     masked: Mapping[int, float] = field(default_factory=dict)
     """Columns of `x` that `take` sets to one value."""
+    replaced: Mapping[int, np.ndarray] = field(default_factory=dict)
+    """Columns of `x` that `take` reads from other arrays."""
     arrays: Mapping[str, np.ndarray] = field(default_factory=dict)
     """The feature steps' `training_arrays`."""
 
@@ -99,12 +104,16 @@ class Dataset:
     def take(self, index: np.ndarray) -> np.ndarray:
         """`x[index]`. A large file is mapped a stretch at a time, to bound the memory."""
         found = self._read(index, slice(None))
+        for column, values in self.replaced.items():
+            found[:, column] = values[index]
         found[:, list(self.masked)] = list(self.masked.values())
         return found
 
     def take_column(self, index: np.ndarray, column: int) -> np.ndarray:
         if column in self.masked:
             return np.full(len(index), self.masked[column], dtype=np.float32)
+        if column in self.replaced:
+            return self.replaced[column][index]
         return self._read(index, column)
 
     def _read(self, index: np.ndarray, columns: int | slice) -> np.ndarray:
@@ -120,11 +129,7 @@ class Dataset:
 
     def with_folds_by(self, groups: np.ndarray, folds: int, seed: int) -> "Dataset":
         """The training rows in K folds that keep each of `groups` whole."""
-        rows, splitter = self.train_rows, Splitter()
-        fold, unit = self.fold.copy(), self.unit.copy()
-        unit[rows] = splitter.order(groups[rows], seed)
-        fold[rows] = unit[rows] % folds
-        split = splitter.replace(folds=int(fold.max()) + 1, train_rows=len(rows))
+        split, fold, unit = _folds_by(groups, self.fold, self.unit, folds, seed)
         return replace(self, metadata=self.metadata.replace(split=split), fold=fold, unit=unit)
 
     def release_memory(self) -> None:
@@ -149,7 +154,7 @@ def featurize(prepared: Prepared, settings: Settings, folder: Path | None = None
     most = min(SAMPLE_ROWS, SAMPLE_CELLS // len(schema.columns))
     sampled = subsample(np.flatnonzero(prepared.fold >= 0), most)
     counts = _as_counts(weight, prepared.fold)[sampled].astype(np.float64)
-    sample = TrainingSample(table.take(sampled), counts, prepared, settings)
+    sample = TrainingSample(table.take(sampled), counts, prepared, settings, sampled)
     features = Features.fit(sample)
 
     # Where series differ in size, their names all but give the target, and that is no leak.
@@ -174,8 +179,10 @@ def featurize(prepared: Prepared, settings: Settings, folder: Path | None = None
         subject = pd.factorize(subjects.keys(table.columns(*subjects.columns)))[0]
     y = table.columns(schema.target).values[schema.target]
     arrays: tuple[Any, Any, Any, Any, Any] = (y, weight, prepared.fold, prepared.unit, subject)
-    batches = (features.transform(rows).x for rows in table.batches())
+    batches = cross_fitted_batches(features, sample)
     further = {k: v for step in features.steps for k, v in step.training_arrays(prepared).items()}
+    if subjects and features.cross_fitted:
+        further[BY_SUBJECT] = _cross_fitted_by_subject(features, sample, subject)
     if folder is None:
         return Dataset(metadata, np.concatenate(list(batches)), *arrays, arrays=further)
 
@@ -193,6 +200,27 @@ def featurize(prepared: Prepared, settings: Settings, folder: Path | None = None
         np.save(folder / f"{stem}{STEP_ARRAY}", array)
     (folder / "features.json").write_text(metadata.model_dump_json(), encoding="utf-8")
     return Dataset.load(folder)
+
+
+def _folds_by(
+    groups: np.ndarray, fold: np.ndarray, unit: np.ndarray, folds: int, seed: int
+) -> tuple[Splitter, np.ndarray, np.ndarray]:
+    rows, splitter = np.flatnonzero(fold >= 0), Splitter()
+    fold, unit = fold.copy(), unit.copy()
+    unit[rows] = splitter.order(groups[rows], seed)
+    fold[rows] = unit[rows] % folds
+    return splitter.replace(folds=int(fold.max()) + 1, train_rows=len(rows)), fold, unit
+
+
+def _cross_fitted_by_subject(
+    features: Features, sample: TrainingSample, subject: np.ndarray
+) -> np.ndarray:
+    """[rows, cross-fitted columns], as a new subject gets them: from other subjects only."""
+    prepared, split = sample.prepared, sample.settings.split
+    folds = _folds_by(subject, prepared.fold, prepared.unit, split.folds, split.seed)
+    sample = sample._replace(prepared=Prepared(prepared.table, *folds))
+    batches = cross_fitted_batches(features, sample)
+    return np.concatenate([x[:, features.cross_fitted] for x in batches])
 
 
 def _as_counts(weight: np.ndarray, fold: np.ndarray) -> np.ndarray:

@@ -4,7 +4,7 @@ Its columns are [scaled numbers | signals and missing flags | category codes]. C
 one-hot columns only inside a network, which keeps the stored arrays small.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
 from itertools import chain
 from typing import Literal, NamedTuple, Self
@@ -40,6 +40,8 @@ class Input(FrozenRecord):
     kind: Literal["number", "signal", "flag", "exposure"]
     scale: Scale
     is_trend: bool = False
+    is_cross_fitted: bool = False
+    partner: str | None = None
 
 
 class Matrix(NamedTuple):
@@ -163,7 +165,7 @@ class Features(FrozenRecord):
                     f"model.monotone: {name!r} is no column of numbers, so it has no up or down."
                 )
             if any(
-                name in step.required_columns
+                name in step.required_columns and name not in step.partners
                 for step in self.steps
                 if step is not self.step_of(name)
             ):
@@ -172,6 +174,11 @@ class Features(FrozenRecord):
                 )
             directions[numbers[name]] = 1 if direction == "up" else -1
         return directions
+
+    def partnered_with(self, columns: Iterable[int]) -> list[int]:
+        """The columns of the matrix whose `partner` is the origin of one of these."""
+        names = {self.inputs[at].origin for at in columns}
+        return [at for at, column in enumerate(self.inputs) if column.partner in names]
 
     def step_of(self, origin: str) -> FeatureStep:
         return next(step for step in self.steps if origin in step.origins)
@@ -222,6 +229,11 @@ class Features(FrozenRecord):
         """The columns of the matrix that count elapsed time."""
         return [at for at, column in enumerate(self.inputs) if column.is_trend]
 
+    @property
+    def cross_fitted(self) -> list[int]:
+        """The columns of the matrix that come from the target."""
+        return [at for at, column in enumerate(self.inputs) if column.is_cross_fitted]
+
     def _scale(self, values: np.ndarray, out: np.ndarray) -> np.ndarray:
         """`values` is [inputs, rows], and is overwritten. Returns where they were missing."""
         median, reach, center, spread, is_flag = self._constants
@@ -257,6 +269,8 @@ def _fit_inputs(raw: RawFeature, source: int, sample: TrainingSample) -> Iterato
             kind=kind,
             scale=scale if kind == "flag" else scale.replace(spread=scale.spread * damping),
             is_trend=raw.is_trend and kind == "number",
+            is_cross_fitted=raw.is_cross_fitted,
+            partner=raw.partner,
         )
 
     if raw.is_exposure:
@@ -277,8 +291,9 @@ def _fit_inputs(raw: RawFeature, source: int, sample: TrainingSample) -> Iterato
 def _check_width(width: int) -> None:
     if not width:
         raise TabfitError(
-            "No column is left to learn from: all are constant or left out. `tabfit inspect` "
-            "gives the reasons, and data.roles overrides them."
+            "No column is left to learn from: all are constant, left out, or text that says "
+            "nothing about the target. `tabfit inspect` gives the reasons, and data.roles "
+            "overrides them."
         )
     if width > MAX_WIDTH:
         raise TabfitError(

@@ -16,8 +16,8 @@ from tabfit.reading.dates import DAY
 from tabfit.reading.rows import Rows
 from tabfit.reading.text import name_words
 from tabfit.records import FrozenRecord
-from tabfit.sampling import subsample
-from tabfit.steps import MIN_STORED_ROWS, TrainingSample
+from tabfit.sampling import MIN_STORED_ROWS, subsample
+from tabfit.steps import TrainingSample
 from tabfit.table.pilot import Pilot
 from tabfit.table.table import row_hashes
 

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from tabfit.features.dataset import Dataset
+from tabfit.features.dataset import BY_SUBJECT, Dataset
 from tabfit.fitting.blending import Validated
 from tabfit.metrics import Metric
 from tabfit.settings.schema import Settings
@@ -22,9 +22,12 @@ def as_new_subjects(dataset: Dataset, settings: Settings) -> Dataset:
     assert features.subjects is not None
     id_column, typical = features.subjects.id_column, features.typical_row()
     columns = [at for at, origin in enumerate(features.origins) if origin == id_column]
+    # What was learnt from other subjects, such as from a code's prefix, holds for a new one too.
+    replaced = {at: dataset.arrays[BY_SUBJECT][:, n] for n, at in enumerate(features.cross_fitted)}
+    columns = [at for at in columns if at not in replaced]
     masked = {at: float(typical[at]) for at in [*columns, len(features.inputs) - 1]}
     grouped = dataset.with_folds_by(dataset.subject, settings.split.folds, settings.split.seed)
-    return replace(grouped, masked={**dataset.masked, **masked})
+    return replace(grouped, masked={**dataset.masked, **masked}, replaced=replaced)
 
 
 def needs_own_model(main: Validated, new: Validated, metric: Metric) -> bool:

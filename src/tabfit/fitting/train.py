@@ -100,8 +100,10 @@ def fit_trials(
 def _cases(dataset: Dataset, settings: Settings, directions: dict[int, int]) -> list[Dataset]:
     """The rows as the networks see them and, if they repeat subjects, as new subjects arrive."""
     features = dataset.features
+    unseen = features.partnered_with(directions)  # They could move against the monotone effect.
     if features.exposure_column is not None:
-        dataset = replace(dataset, masked={features.exposure_column: 0})
+        unseen.append(features.exposure_column)
+    dataset = replace(dataset, masked=dict.fromkeys(unseen, 0))
     if not features.subjects:
         return [dataset]
     # A change of a monotone age must not switch between two models, so then all count as new.

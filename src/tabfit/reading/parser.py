@@ -103,7 +103,7 @@ class ColumnParser:
         for column in self._columns:
             name = self.source_names[column.name]
             try:
-                if column.kind == "category":
+                if column.has_levels:
                     rows.levels[column.name] = self._categories(column, cells[name])
                 elif column.kind == "date":
                     rows.values[column.name] = self._dates(column, name, cells)

@@ -6,7 +6,7 @@ from pydantic import Field
 
 from tabfit.records import Record
 
-Kind = Literal["number", "category", "date"]
+Kind = Literal["number", "category", "date", "text"]
 Role = Literal["feature", "target", "weight", "exposure", "helper", "left out"]
 
 
@@ -40,6 +40,11 @@ class Column(Record):
 
     def shown(self, key: str) -> str:
         return self.spellings.get(key, key)
+
+    @property
+    def has_levels(self) -> bool:
+        """Whether its cells are kept as text, in `Rows.levels`."""
+        return self.kind in ("category", "text")
 
     @property
     def label(self) -> str:

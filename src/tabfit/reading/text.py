@@ -19,6 +19,9 @@ MISSING_VALUES = MISSING_CATEGORIES | {
 
 TRUTH_VALUES = {"true": 1.0, "yes": 1.0, "1": 1.0, "false": 0.0, "no": 0.0, "0": 0.0}
 
+# For Arrow's regular expressions: the scripts that put no spaces between words.
+UNSPACED_LETTER = r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\p{Tibetan}]"
+
 _PLAIN = str.maketrans("‘’“”–—−‐", "''\"\"----", "\0\u200b\ufeff")
 _INVISIBLE = str.maketrans("", "", "\0\ufeff")
 _ZEROS_AFTER_POINT = re.compile(r"(-?\d+)[.,]00?|(-?\d+\.\d{3})0")

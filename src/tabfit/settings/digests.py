@@ -30,7 +30,7 @@ FIRST_STAGE = {
         "forecasting/*",
         *("evaluation/*", "tracking/*", "workflow/*"),
     ),
-    "featurize": ("features/*", "steps/*"),
+    "featurize": ("features/*", "steps/*", "sparse/*"),
 }
 
 

@@ -58,7 +58,7 @@ class DataSettings(ReadingSettings):
     exposure: str | None = None
     drop: Names
     keep_case: Names = Field(default_factory=list)
-    roles: dict[str, Literal["number", "category", "date"]]
+    roles: dict[str, Literal["number", "category", "date", "text"]]
 
 
 class SplitSettings(Record):
@@ -75,6 +75,7 @@ class FeatureSettings(Record):
     log_target: bool
     missing_flags: bool
     one_hot_levels: Count
+    id_effects: bool = True
     calendar: bool
     holidays: str | None
     lags: Annotated[dict[str, Lags] | Lags, OneOrMany]

@@ -18,8 +18,6 @@ from tabfit.records import FrozenRecord, Kind
 from tabfit.settings.schema import Settings
 
 UNKNOWN = -1
-# A model folder gets handed around, so it stores nothing that describes fewer rows than this.
-MIN_STORED_ROWS = 5
 
 
 class TrainingSample(NamedTuple):
@@ -29,6 +27,24 @@ class TrainingSample(NamedTuple):
     weight: np.ndarray
     prepared: Prepared
     settings: Settings
+    positions: np.ndarray
+    """Of the rows in the table."""
+
+    def take(self, index: np.ndarray) -> "TrainingSample":
+        return self._replace(
+            rows=self.rows.take(index), weight=self.weight[index], positions=self.positions[index]
+        )
+
+    @property
+    def fold(self) -> np.ndarray:
+        return self.prepared.fold[self.positions].astype(np.intp)
+
+    @property
+    def cross_fitting_weights(self) -> np.ndarray:
+        """[rows, folds]: a fold learns from the others or, in a forecast, from the earlier ones."""
+        split = self.prepared.split
+        learns_from = np.less if split.is_forecast else np.not_equal
+        return learns_from(self.fold[:, None], np.arange(split.folds)) * self.weight[:, None]
 
     @property
     def schema(self) -> Schema:
@@ -68,6 +84,10 @@ class RawFeature(NamedTuple):
     """Multiplies the prediction, and is hidden from the networks."""
     damping: float = 1
     """Divides the scaled value, which is a stronger penalty on its weights."""
+    is_cross_fitted: bool = False
+    """It comes from the target, and its step has a `cross_fit`."""
+    partner: str | None = None
+    """A second column that it depends on. A model that is monotone in that one does without it."""
 
 
 class Vocabulary(FrozenRecord):
@@ -108,8 +128,8 @@ class Vocabulary(FrozenRecord):
 class FeatureStep(Kind):
     """A fitted transformer of typed rows. Its fields are its stored state.
 
-    A step gives numbers through `transform`, and category codes through `vocabularies`. Codes
-    are how it uses the target: training encodes them out of fold, for each member apart.
+    A step gives numbers through `transform`, and category codes through `vocabularies`. Training
+    target encodes the codes out of fold. Numbers that come from the target need `cross_fit`.
     """
 
     order: ClassVar[int]
@@ -123,6 +143,10 @@ class FeatureStep(Kind):
     def fit(cls, sample: TrainingSample) -> Self | None:
         """None if the table has nothing for this step."""
         raise NotImplementedError
+
+    def cross_fit(self, sample: TrainingSample) -> list[Self]:
+        """For each fold, the step as fitted without it. Empty unless it learns from the target."""
+        return []
 
     def transform(self, rows: Rows) -> Iterator[RawFeature]:
         """The same features in the same order, whatever the rows."""
@@ -146,6 +170,16 @@ class FeatureStep(Kind):
     def number_columns(self) -> list[str]:
         """The columns that are features as they are."""
         return []
+
+    @property
+    def partners(self) -> set[str]:
+        """The columns that it reads only as the `partner` of a feature."""
+        return set()
+
+    @property
+    def words(self) -> dict[str, list[str]]:
+        """For each column that it reads as text, the words that it knows, the weightiest first."""
+        return {}
 
     @property
     def history_columns(self) -> list[str]:

@@ -8,8 +8,8 @@ import numpy as np
 
 from tabfit.errors import counted, listing
 from tabfit.reading.rows import Rows
+from tabfit.sampling import MIN_STORED_ROWS
 from tabfit.steps import (
-    MIN_STORED_ROWS,
     UNKNOWN,
     FeatureStep,
     RawFeature,

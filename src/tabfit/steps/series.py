@@ -12,7 +12,7 @@ from tabfit.prepared import Prepared
 from tabfit.reading.dates import DAY
 from tabfit.reading.rows import Rows
 from tabfit.reading.text import require_name
-from tabfit.sampling import subsample
+from tabfit.sampling import MIN_STORED_ROWS, subsample
 from tabfit.series.holidays import find_holidays
 from tabfit.series.keys import series_of
 from tabfit.series.layout import Covariate, Role, Seasons
@@ -20,7 +20,7 @@ from tabfit.series.panel import Observations, Panel
 from tabfit.series.timeline import Timeline
 from tabfit.splitters import UNUSED
 from tabfit.splitters.rolling import RollingSplitter
-from tabfit.steps import MIN_STORED_ROWS, FeatureStep, RawFeature, TrainingSample
+from tabfit.steps import FeatureStep, RawFeature, TrainingSample
 from tabfit.steps.dates import Calendar
 
 # Each costs about ten inputs and a value at every step.

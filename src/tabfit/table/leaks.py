@@ -29,7 +29,7 @@ def find_leak(rows: Rows, schema: Schema) -> list[str]:
     rows, y = rows.take(order), y[order]
     leaks, numbers = [], {}
     for column in features:
-        if column.kind == "category":
+        if column.has_levels:
             levels = rows.levels[column.name]
             codes = pd.factorize(np.array(levels.keys, dtype=object))[0][levels.codes]
             known = np.array(list(map(bool, levels.keys)))[levels.codes]

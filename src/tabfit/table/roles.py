@@ -14,7 +14,14 @@ from tabfit.reading.formats import naming_damage
 from tabfit.reading.parser import PART_RANGES
 from tabfit.reading.schema import Column, DatetimeSpec, Kind, Role, Schema
 from tabfit.reading.source import Source
-from tabfit.reading.text import CellError, fold, name_words, require_name, unused_name
+from tabfit.reading.text import (
+    UNSPACED_LETTER,
+    CellError,
+    fold,
+    name_words,
+    require_name,
+    unused_name,
+)
 from tabfit.settings.schema import DataSettings
 from tabfit.table.kinds import Finding, find_kind, part_named, settle_case
 
@@ -29,7 +36,6 @@ class Identifier(Enum):
     COUNTER = "a row counter"
     NUMBER = "an id: each row has its own"
     CODE = "an id: nearly every row has its own"
-    TEXT = "free text"
 
 
 def decide_roles(source: Source, data: DataSettings, helpers: Collection[str] = ()) -> Schema:
@@ -57,7 +63,7 @@ def decide_roles(source: Source, data: DataSettings, helpers: Collection[str] = 
     for name, finding in findings.items():
         column = finding.column
         identifier = None if name in special else _identifier(finding)
-        column.is_id = identifier not in (None, Identifier.TEXT)
+        column.is_id = identifier is not None
         if name in special:
             _require_numbers(finding, source)
             column.role = special[name]
@@ -65,6 +71,8 @@ def decide_roles(source: Source, data: DataSettings, helpers: Collection[str] = 
             _leave_out(column, "named in data.drop" if name in dropped else "empty")
         elif name in chosen:
             column.reason = "set in data.roles"
+        elif _is_free_text(finding):
+            column.kind, column.reason = "text", "free text"
         elif identifier:
             _leave_out(column, identifier.value)
             counters += [column] if identifier is Identifier.COUNTER else []
@@ -125,17 +133,33 @@ def _require_numbers(finding: Finding, source: Source) -> None:
         )
 
 
+def _is_free_text(finding: Finding) -> bool:
+    """Mostly distinct cells of several words. Where they repeat, they are a category."""
+    if finding.column.kind != "category" or _distinct_share(finding) <= 0.5:
+        return False
+    cells = pc.utf8_trim_whitespace(_filled(finding))
+    breaks, letters = (
+        pc.mean(pc.count_substring_regex(cells, pattern)).as_py()
+        for pattern in (r"[\s\pZ,;|]+", UNSPACED_LETTER)
+    )
+    return breaks >= 1.5 or letters >= 4
+
+
+def _filled(finding: Finding) -> pa.Array:
+    cells = finding.cells.cast(pa.string()).drop_null()
+    return cells.filter(pc.not_equal(cells, ""))
+
+
+def _distinct_share(finding: Finding) -> float:
+    cells = _filled(finding)
+    return len(cells.unique()) / len(cells) if len(cells) >= 10 else 0
+
+
 def _identifier(finding: Finding) -> Identifier | None:
     column, values = finding.column, finding.numbers
     if column.kind == "category":
-        cells = finding.cells.cast(pa.string()).drop_null()
-        cells = cells.filter(pc.not_equal(cells, ""))
-        distinct = len(cells.unique()) / max(1, len(cells))
-        if len(cells) < 10 or distinct <= 0.5:
-            return None
-        if pc.mean(pc.count_substring(pc.utf8_trim_whitespace(cells), " ")).as_py() >= 1.5:
-            return Identifier.TEXT
-        return Identifier.CODE if distinct >= 0.95 else None
+        is_code = _distinct_share(finding) >= 0.95 and not _is_free_text(finding)
+        return Identifier.CODE if is_code else None
     is_plain = (column.kind, column.form, column.unit) == ("number", "plain", "")
     if not is_plain or values is None or len(values) < 10 or (values % 1).any():
         return None
