@@ -38,6 +38,7 @@ def test_columns_that_say_nothing_are_left_out_with_a_reason():
         "blank": "empty",
     }
     assert (found["beds"][0], found["zip"][0]) == ("number", "category")
+    assert found["remark"] == ("text", "free text")
 
 
 def test_the_only_feature_is_no_counter():
@@ -72,6 +73,15 @@ def test_copies_of_a_row_stay_together():
     fold = prepared(frame).fold.reshape(3, 100)
     assert (fold == fold[0]).all()
     assert 10 <= (fold[0] == TEST).sum() <= 30
+
+
+def test_repeated_visits_with_equal_scores_are_separate_rows_but_a_doubled_table_is_not():
+    random = np.random.default_rng(0)
+    shop, year = random.integers(150, size=900), random.integers(5, size=900)
+    frame = pd.DataFrame({"shop_id": shop, "age": year, "price": random.integers(3, size=900)})
+    assert "equal rows count as separate" in " ".join(prepared(frame).notes)
+    fold = prepared(pd.concat([frame, frame], ignore_index=True)).fold.reshape(2, -1)
+    assert (fold[0] == fold[1]).all()
 
 
 def test_a_time_split_looks_forward_and_keeps_timestamps_whole():

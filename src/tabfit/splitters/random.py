@@ -24,9 +24,13 @@ class RandomSplitter(Splitter):
         features = table.hashes([column.name for column in table.schema.with_role("feature")])
         target = table.hashes([table.schema.target])
         keys = features * HASH_FACTOR + target
-        patterns, distinct = len(pd.unique(features)), len(pd.unique(keys))
+        repeats = pd.Series(keys).value_counts(sort=False)
+        patterns, distinct = len(pd.unique(features)), len(repeats)
         has_few_targets = len(pd.unique(target)) <= min(100, table.count / 10)
-        by_chance = has_few_targets and patterns <= table.count / 4 and distinct >= 1.5 * patterns
+        is_crowded = patterns <= table.count / 4 and distinct >= 1.5 * patterns
+        # Equal features often differ in their target, and the table is not one that was doubled.
+        is_coarse = distinct >= 1.1 * patterns and (repeats == 1).mean() >= 0.5
+        by_chance = has_few_targets and (is_crowded or is_coarse)
         if by_chance or distinct < min(MIN_UNITS, table.count):
             notes.append("The columns have so few values that equal rows count as separate ones.")
             return np.arange(table.count)
