@@ -23,7 +23,7 @@ from tabfit.settings.compose import Composer
 from tabfit.settings.schema import ReadingSettings
 from tabfit.workflow.trials import refit, train_trials
 
-TABLES, DRAWS, CHANGED_DRAWS = 20, 10, 2
+TABLES, DRAWS, CHANGED_DRAWS = 10, 10, 2
 Random = np.random.Generator
 Draw = Callable[[int], pd.DataFrame]
 COMPOSER = Composer(None)

@@ -121,8 +121,8 @@ def test_nothing_overflows_and_all_text_can_be_read_on_a_phone_and_a_desktop():
 def test_the_hour_the_period_and_the_worst_row_are_named():
     _, predictor, table, data = trained("time")
     rows, frame = cells(page("time")), hourly()
-    assert ["hour of when", "8:00"] in [row[:2] for row in rows]
-    assert 'alt="Prediction by hour of when"' in page("time")
+    assert ["hour (when)", "8:00"] in [row[:2] for row in rows]
+    assert 'alt="Prediction by hour (when)"' in page("time")
     errors = (predictor.predict(frame) - frame["price"]).abs()[data.test_rows]
     worst = rows[[row[:1] for row in rows].index(["Data row"]) + 1]
     assert worst[0] == f"{errors.idxmax() + 1:,}"

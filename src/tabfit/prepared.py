@@ -7,6 +7,7 @@ import numpy as np
 from pydantic import SerializeAsAny
 
 from tabfit.errors import TabfitError
+from tabfit.reading.dates import DAY, HOUR
 from tabfit.reading.rows import Rows
 from tabfit.reading.schema import Schema
 from tabfit.reading.source import Source
@@ -40,10 +41,16 @@ class Prepared:
 
     @property
     def newest(self) -> tuple[str, float] | None:
-        """Where rows to predict follow in time: the time column, and its last value in use."""
+        """Where rows to predict follow in time: the time column, and a round time after the last.
+
+        A model stores it, so it is no row's value.
+        """
         if not (self.split.is_forecast and (name := self.split.column)):
             return None
-        return name, float(self.table.columns(name).values[name][self.unit.argmax()])
+        times = self.table.columns(name).values[name][self.fold != UNUSED]
+        finest = np.ptp(times) / 1000 or 1
+        grid = next((size for size in (DAY, HOUR, 60, 1) if size <= finest), finest)
+        return name, float((times.max() // grid + 1) * grid)
 
     def history(self, names: list[str]) -> Rows:
         """These columns of all rows, without the targets that were left out as outliers."""

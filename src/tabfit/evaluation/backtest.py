@@ -1,6 +1,6 @@
 """A forecaster's errors from rolling origins, beside those of the seasonal naive forecast."""
 
-from typing import NamedTuple, Self
+from typing import TYPE_CHECKING, NamedTuple, Self
 
 import numpy as np
 import torch
@@ -8,13 +8,15 @@ import torch
 from tabfit.evaluation.outcome import Metrics
 from tabfit.evaluation.scoring import Scores, errors
 from tabfit.features.dataset import Dataset
-from tabfit.fitting.train import Fit
 from tabfit.forecasting.backtest import Backtest
 from tabfit.metrics import Metric, rmse
 from tabfit.networks.forecast import COMPONENTS
 from tabfit.predictor.forecaster import NEWEST, Forecaster
 from tabfit.series.panel import Panel
 from tabfit.splitters.rolling import RollingSplitter
+
+if TYPE_CHECKING:
+    from tabfit.fitting.train import Fit
 
 # Beyond this many forecasts, a sample of the series is scored.
 MOST_ENTRIES = 500_000
@@ -72,7 +74,7 @@ class Scored(NamedTuple):
         }
 
 
-def score_backtest(result: Fit, data: Dataset, metric: Metric) -> Scores:
+def score_backtest(result: "Fit", data: Dataset, metric: Metric) -> Scores:
     assert isinstance(result.predictor, Forecaster)
     metrics = errors("val", data, result.val_rows, result.val_predictions, metric)
     if scored := Scored.of(result.predictor, data):

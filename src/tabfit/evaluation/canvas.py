@@ -49,7 +49,7 @@ def panels(count: int = 1, left: float = LEFT) -> tuple[Figure, list[Axes]]:
         axes.title.set_x((0.04 - left) / box.width)
         axes.title.set_horizontalalignment("left")
         for axis in (axes.xaxis, axes.yaxis):
-            axis.set_major_locator(MaxNLocator(4, steps=[1, 2, 2.5, 5, 10]))
+            axis.set_major_locator(MaxNLocator(5, steps=[1, 2, 2.5, 5, 10]))
             axis.set_major_formatter(FuncFormatter(tick_text))
     return figure, all_axes
 

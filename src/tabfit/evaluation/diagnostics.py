@@ -108,7 +108,7 @@ class Diagnostics:
                 grid = self.rows.take(np.tile(self._averaged, count))
                 grid.values[column] = (seconds + part.shift(steps)).ravel()
                 yield Dependence(
-                    f"{name} of {column}", part.labels, self._varied(column, grid, count)
+                    f"{name} ({column})", part.labels, self._varied(column, grid, count)
                 )
 
     @property

@@ -191,7 +191,7 @@ def _collect(
                 pass
         y = rows.values.get(schema.target, np.full(len(rows), np.nan))
         is_usable = (np.abs(y) < 1e30) & (_weights(rows, schema) > 0)
-        is_old = rows.values.get(time, np.full(len(rows), np.inf)) <= end
+        is_old = rows.values.get(time, np.full(len(rows), np.inf)) < end
         newer.add(batch, outputs, np.flatnonzero(is_usable & ~is_old))
         older.add(batch, outputs, np.flatnonzero(is_usable & is_old))
     if not newer.count + older.count:

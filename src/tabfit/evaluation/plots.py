@@ -181,7 +181,7 @@ def dependence(curves: list[Dependence]) -> Figure:
                 axes.set_xticks(at[::stride], map(str, curve.values[::stride]))
             axes.plot(at, curve.predictions, color=BLUE, marker="o", markersize=3)
         else:  # Levels go inside the panel, where a long name has room.
-            places = -np.arange(len(curve.values))
+            places = -np.argsort(np.argsort(-curve.predictions))
             axes.plot(curve.predictions, places, "o", color=BLUE)
             axes.set(yticks=[], ylim=(-len(places) + 0.4, 0.6))
             middle = (curve.predictions.min() + curve.predictions.max()) / 2

@@ -1,18 +1,20 @@
 """Summarising a model's errors on held-out rows, for `decay` to compare new rows with."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from tabfit.evaluation.scoring import Scores, has_light_tail
 from tabfit.features.dataset import Dataset
-from tabfit.fitting.train import Fit
 from tabfit.metrics import METRICS, Metric, mae
 from tabfit.predictor.predictor import Predictor
 from tabfit.predictor.reference import Case, ErrorProfile, Moments, Reference
 from tabfit.sampling import MIN_STORED_ROWS, subsample
+
+if TYPE_CHECKING:  # It imports Lightning, which judging a model does without.
+    from tabfit.fitting.train import Fit
 
 BLOCK_ROWS, STORED_BLOCKS = MIN_STORED_ROWS, 1000
 # With fewer test rows, the validation rows help to describe the errors.
@@ -55,7 +57,7 @@ def built_in_metrics(predictor: Predictor) -> dict[str, Metric]:
     return METRICS | {of_loss.key: of_loss}
 
 
-def with_reference(result: Fit, scores: Scores, data: Dataset, metric: Metric) -> Predictor:
+def with_reference(result: "Fit", scores: Scores, data: Dataset, metric: Metric) -> Predictor:
     """The predictor, knowing its errors. One that was scored on no held-out rows stays as it is."""
     predictor, metrics = result.predictor, [metric]
     if metric.key not in built_in_metrics(predictor):
@@ -65,7 +67,9 @@ def with_reference(result: Fit, scores: Scores, data: Dataset, metric: Metric) -
     return predictor.with_reference(reference) if profiles else predictor
 
 
-def _profiles(result: Fit, scores: Scores, data: Dataset, metric: Metric) -> Iterator[ErrorProfile]:
+def _profiles(
+    result: "Fit", scores: Scores, data: Dataset, metric: Metric
+) -> Iterator[ErrorProfile]:
     validation, test = (result.val_rows, result.val_predictions), scores[1:]
     cases: dict[Case, tuple[np.ndarray, np.ndarray]] = result.by_case or {"all": validation}
     for case, held_out in cases.items():

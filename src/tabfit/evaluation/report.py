@@ -74,7 +74,8 @@ class Report:
             yield "residuals", plots.residuals(found.predicted)
         if len(self._importance) > 1:
             yield "importance", plots.importance(self._importance, self._metric.label)
-        names = [name for name in self._importance if name != schema.name_of("exposure")]
+        unplotted = (schema.name_of("exposure"), features.subjects and features.subjects.id_column)
+        names = [name for name in self._importance if name not in unplotted]
         if list(self._importance) != features.number_columns[:1]:
             curves = list(
                 islice(chain.from_iterable(map(found.dependence, names[:8])), MOST_PANELS)

@@ -103,7 +103,7 @@ def _divided(rows: Rows, schema: Schema, name: str) -> Iterator[tuple[str, Level
         times = pd.DatetimeIndex(as_datetimes(rows.values[name]))
         for label, part in DATE_PARTS.items():
             codes = part.of(times).fillna(len(part.labels)).to_numpy(int)
-            yield f"{label} of {name}", Levels(codes, [*part.labels, MISSING])
+            yield f"{label} ({name})", Levels(codes, [*part.labels, MISSING])
     else:
         yield name, _ranges(rows.values[name])
 

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from tabfit.errors import listing
 from tabfit.evaluation.outcome import Outcome, baseline_errors, errors_text, labelled
+from tabfit.objectives import Objective
 from tabfit.table.summary import cell_text
 
 PARTS = {"test": "Test", "val": "Validation", "train": "Training"}
@@ -23,7 +24,10 @@ def in_plain_words(outcome: Outcome) -> str:
     part = outcome.judged_on
     rows = "its own training rows" if part == "train" else "rows that it had not seen"
     error = cell_text(outcome.metrics[f"{part}_mae"])
-    return f"On {rows}, the model's predictions are off by {error} on average."
+    text = f"On {rows}, the model's predictions are off by {error} on average."
+    if quantile := getattr(Objective.of(outcome.settings), "quantile", None):
+        text += f" By design, about {quantile:.0%} of the true values should lie below them."
+    return text
 
 
 def composition(outcome: Outcome, has_curves: bool) -> str:
@@ -39,7 +43,7 @@ def composition(outcome: Outcome, has_curves: bool) -> str:
             f"The predictions are a blend, chosen in validation: {1 - share:.0%} the network "
             f"({name}) and {share:.0%} ridge regression, a linear model."
         )
-    solved = "" if has_curves else " It took too few steps for a loss curve."
+    solved = "" if has_curves else " It is fitted in a step or two, so it has no loss curve."
     return f"The predictions come from the model “{name}”.{solved}"
 
 

@@ -28,7 +28,7 @@ class PinballLoss(Objective):
         def pinball(y: np.ndarray, predictions: np.ndarray, sample_weight: Any = None) -> float:
             return np.average(self.loss(predictions, y), weights=sample_weight)
 
-        return Metric("pinball", f"pinball loss at {self.quantile:g}", pinball, str(self.quantile))
+        return Metric("pinball", f"pinball loss ({self.quantile:g})", pinball, str(self.quantile))
 
     @property
     def boosting_parameters(self) -> dict[str, Any]:

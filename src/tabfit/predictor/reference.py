@@ -45,4 +45,4 @@ class Reference(FrozenRecord):
     profiles: list[ErrorProfile]
     """Those of the metric that ranks the model come first."""
     newest: tuple[str, float] | None = None
-    """For a model of the future: its time column, and where its table ended."""
+    """For a model of the future: its time column, and from when rows are newer than its table."""
