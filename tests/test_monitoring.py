@@ -133,6 +133,22 @@ def test_a_model_of_the_future_is_scored_on_newer_rows(released, cli, evaluate):
     evaluate(rows, "--model", "latest", status=3)
 
 
+def test_a_forecast_is_judged_from_rolling_origins():
+    rows = daily(330).rename(columns={"temp": "price"})
+    overrides = ("model=forecast", "features.horizon=3", "model.effort=0.05")
+    (trained,) = train_trials(dataset(rows[:240], *overrides), [settings(*overrides)])
+    found, _ = evaluate_source(trained.predictor, Frame(rows), ReadingSettings())
+    assert (found.rows, found.metric, found.decayed) == (90, "mae", False)
+    rows.loc[240:, "price"] += np.random.default_rng(0).normal(0, 8, 90)
+    assert evaluate_source(trained.predictor, Frame(rows), ReadingSettings())[0].decayed
+
+
+def test_a_users_metric_is_never_imported_on_a_models_word():
+    found = judge(houses(), "metric=sklearn.metrics.median_absolute_error")(houses(seed=1))
+    assert (found.metric, found.decayed) == ("rmse", False)
+    assert "known only in the model's project" in found.notes[0]
+
+
 def test_a_released_model_is_judged_by_its_run(released, evaluate):
     fresh = houses(300, seed=5)
     assert evaluate(fresh, "--model", "champion", "--json")["decayed"] is False

@@ -15,7 +15,7 @@ from tabfit.predictor.parallel import in_parallel
 from tabfit.predictor.predictor import Batch, Predictor
 from tabfit.predictor.reference import Case, ErrorProfile
 from tabfit.reading.parser import ColumnParser
-from tabfit.reading.rows import Rows
+from tabfit.reading.rows import Levels, Rows
 from tabfit.reading.schema import Schema
 from tabfit.reading.source import Source
 from tabfit.records import Record
@@ -97,7 +97,7 @@ class _Collected:
 
         priorities = np.append(self._priorities, self._random.random(len(rows)))
         kept = np.sort(np.argsort(priorities)[:SAMPLE_ROWS])
-        self.sample = [Rows.join([*self.sample, rows.only(self._columns)]).take(kept)]
+        self.sample = [_compact(Rows.join([*self.sample, rows.only(self._columns)]).take(kept))]
         self.places = np.append(self.places, self.count + np.arange(len(rows)))[kept]
         self._priorities = priorities[kept]
         self.count += len(rows)
@@ -204,6 +204,14 @@ def _collect(
     elif older.count:
         notes.append("No row is newer than the model's table, so the model may have seen them all.")
     return newer if newer.count else older
+
+
+def _compact(rows: Rows) -> Rows:
+    """Without the keys that no row has, which in a column of ids grow with the file."""
+    for name, levels in rows.levels.items():
+        used, codes = np.unique(levels.codes, return_inverse=True)
+        rows.levels[name] = Levels(codes, [levels.keys[code] for code in used])
+    return rows
 
 
 def _weights(rows: Rows, schema: Schema) -> np.ndarray:

@@ -25,9 +25,7 @@ def in_plain_words(outcome: Outcome) -> str:
     rows = "its own training rows" if part == "train" else "rows that it had not seen"
     error = cell_text(outcome.metrics[f"{part}_mae"])
     text = f"On {rows}, the model's predictions are off by {error} on average."
-    if quantile := getattr(Objective.of(outcome.settings), "quantile", None):
-        text += f" By design, about {quantile:.0%} of the true values should lie below them."
-    return text
+    return f"{text} {Objective.of(outcome.settings).caveat}".strip()
 
 
 def composition(outcome: Outcome, has_curves: bool) -> str:

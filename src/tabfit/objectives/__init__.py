@@ -66,6 +66,11 @@ class Objective(Kind):
         raise NotImplementedError
 
     @property
+    def caveat(self) -> str:
+        """What a reader must know of its predictions, if they are no typical values."""
+        return ""
+
+    @property
     def degree(self) -> float:
         """The loss grows with this power of the target's unit."""
         return 1

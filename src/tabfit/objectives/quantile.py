@@ -24,6 +24,10 @@ class PinballLoss(Objective):
         return float(weighted_quantile(y, self.quantile, weight))
 
     @property
+    def caveat(self) -> str:
+        return f"By design, about {self.quantile * 100:g}% of the true values lie below them."
+
+    @property
     def metric(self) -> Metric:
         def pinball(y: np.ndarray, predictions: np.ndarray, sample_weight: Any = None) -> float:
             return np.average(self.loss(predictions, y), weights=sample_weight)
