@@ -143,6 +143,15 @@ def test_a_folder_reads_like_one_file_however_its_parts_are_saved(cli):
     cli("inspect", "parts/*.tsv", fails="No file matches")
 
 
+def test_a_later_file_may_have_serial_dates_and_further_columns():
+    frame = daily(40)
+    save(frame[:20], "t/1.csv")
+    save(frame[20:].assign(date=np.arange(20) + 47_139, remark="x"), "t/2.csv")
+    result = from_files("data.path=t", target="temp")
+    assert (np.diff(result.table.columns("date").values["date"]) == 86_400).all()
+    assert "Skipped 'remark'" in " ".join(result.notes)
+
+
 def test_a_test_file_decides_nothing_and_may_be_saved_another_way():
     frame = houses(300).assign(note="x", owner=np.arange(300) % 50)
     save(frame[:250], "t/train.csv", sep=":", encoding="utf-16")

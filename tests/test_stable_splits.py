@@ -35,8 +35,9 @@ def test_a_row_keeps_its_side_as_the_table_grows_or_is_reordered(overrides):
 
 def test_neither_roles_nor_dropped_columns_nor_the_file_move_a_row(tmp_path):
     frame = TABLE[:600].assign(born=pd.Timestamp("1930") + pd.to_timedelta(SHUFFLE**2 // 20, "D"))
+    frame["notes"] = [f"Seen by Agent {number}, no damp." for number in range(600)]
     expected = sides(frame)
-    for overrides in (["data.drop=[area,zone,born,id]"], ["data.roles={beds:category}"]):
+    for overrides in (["data.drop=[area,zone,born,notes,id]"], ["data.roles={beds:category}"]):
         assert sides(frame, *overrides).equals(expected)
     spoilt = frame.astype({"area": str})
     spoilt.loc[599, "area"] = "eighty"

@@ -76,13 +76,12 @@ class Part(Source):
         present = [*source.columns, *self._constants]
         self.columns = like.columns if like else present
         self._names = find_names(self.columns, present)
-        lacking = [name for name in self.columns if name not in self._names]
-        surplus = sorted(set(present) - set(self._names.values()))
-        if like and (lacking or surplus):
-            problem = f"lacks {listing(lacking, 5)}" if lacking else f"has {listing(surplus, 5)}"
+        if surplus := sorted(set(present) - set(self._names.values())):
+            self.notes["surplus"] = f"Skipped {listing(surplus, 5)}, which the first file lacks."
+        if like and (lacking := [name for name in self.columns if name not in self._names]):
             raise TabfitError(
-                f"{self.name} {problem}, unlike {like.name}. The files of one table need the "
-                "same columns; a glob such as 'sales/*.csv' picks some of a folder's."
+                f"{self.name} lacks {listing(lacking, 5)}, unlike {like.name}. The files of one "
+                "table need the same columns; a glob such as 'sales/*.csv' picks some."
             )
         declared = source.declared_categories
         self.declared_categories = frozenset(n for n, at in self._names.items() if at in declared)

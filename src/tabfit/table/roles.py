@@ -57,13 +57,17 @@ def decide_roles(source: Source, data: DataSettings, helpers: Collection[str] = 
     given: dict[str | None, Kind] = dict.fromkeys(source.declared_categories, "category")
     given |= chosen | dict.fromkeys(special, "number")
     with naming_damage(source.name):
+        if len(source.parts) > 1:  # Dates that a later file has as serial numbers stay dates.
+            first = _findings(source.parts[0], data, given, may_be_empty=True)
+            given |= {name: "date" for name, found in first.items() if found.column.kind == "date"}
         findings = _findings(source, data, given)
 
     counters = []
     for name, finding in findings.items():
         column = finding.column
         identifier = None if name in special else _identifier(finding)
-        column.is_id = identifier is not None
+        is_text = name not in special and _is_free_text(finding)
+        column.is_id = identifier is not None and not is_text
         if name in special:
             _require_numbers(finding, source)
             column.role = special[name]
@@ -71,7 +75,7 @@ def decide_roles(source: Source, data: DataSettings, helpers: Collection[str] = 
             _leave_out(column, "named in data.drop" if name in dropped else "empty")
         elif name in chosen:
             column.reason = "set in data.roles"
-        elif _is_free_text(finding):
+        elif is_text:
             column.kind, column.reason = "text", "free text"
         elif identifier:
             _leave_out(column, identifier.value)
@@ -100,7 +104,7 @@ def decide_roles(source: Source, data: DataSettings, helpers: Collection[str] = 
 
 
 def _findings(
-    source: Source, data: DataSettings, given: dict[str | None, Kind]
+    source: Source, data: DataSettings, given: dict[str | None, Kind], may_be_empty: bool = False
 ) -> dict[str, Finding]:
     """Each column is judged by the first batch in which it is not empty."""
     missing = {fold(text) for text in data.missing}
@@ -114,7 +118,7 @@ def _findings(
             findings[name] = finding
         if not (unsettled := [n for n in unsettled if findings[n].is_empty]):
             break
-    if not findings:
+    if not findings and not may_be_empty:
         raise TabfitError(f"{source.name} has no rows of data.")
     return findings
 
