@@ -217,7 +217,7 @@ def test_a_project_of_0_1_0_keeps_working(cli):
     cli("promote", fails="loses to the champion")
 
     assert repro() == STAGES
-    assert ": 4 runs." in cli("compare").out
+    assert ": 1 run." in cli("compare").out  # Those of 0.1.0 had other test rows.
     assert runs()[0].data.params["intervals.level"] == "0.8"  # An edit in its copy of conf/.
     write_params(Path("params.yaml"), Path("params.yaml"), {"metric": "mae"})
     cli("stage", "config")
