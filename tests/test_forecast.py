@@ -227,6 +227,12 @@ def test_settings_that_make_no_forecast_are_refused(override, message):
         forecaster(sales(2, 60), override)
 
 
+def test_a_row_model_refuses_rolling_origins():
+    frame = sales(2, 60)
+    with pytest.raises(TabfitError, match="rolling is not for model=linear"):
+        Regressor("linear", ["split.by=rolling"]).fit(without_target(frame), frame["units"])
+
+
 def test_the_mlp_with_lags_finds_and_scales_its_series():
     frame = sales()
     past, future = days(frame, 0, DAYS), days(frame, DAYS, DAYS + HORIZON)

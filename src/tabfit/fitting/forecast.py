@@ -6,18 +6,16 @@ from typing import Any
 
 import numpy as np
 import torch
-from scipy.optimize import minimize
 from torch import Tensor
 
 from tabfit.errors import TabfitError
 from tabfit.features.dataset import Dataset
-from tabfit.fitting.calibration import conformal_quantiles
+from tabfit.fitting.forecast_blend import blend_shares, calibrated
 from tabfit.fitting.train import Diverged, Fit, Fits, model_spec
 from tabfit.forecasting.backtest import Backtest, backtest_windows
 from tabfit.models.forecast import ALL, EARLY, ForecastModel, Trained, fit_linear, train_networks
 from tabfit.networks.forecast import (
     COMPONENTS,
-    ErrorSizes,
     ForecastArchitecture,
     ForecastEnsemble,
     series_step,
@@ -26,8 +24,6 @@ from tabfit.networks.window import WindowMlp
 from tabfit.objectives import Objective, ranking_metric
 from tabfit.predictor.blend import Blend, BlendSpec, Part
 from tabfit.predictor.forecaster import Forecaster
-from tabfit.predictor.intervals import LEVELS, Intervals
-from tabfit.sampling import subsample
 from tabfit.series.panel import Panel
 from tabfit.settings.schema import Settings
 from tabfit.splitters.rolling import RollingSplitter
@@ -40,16 +36,6 @@ LOSSES = ("absolute", "mse", "huber", "quantile")
 # Each window is trained on about this often, and all of them hold at most so many values.
 PASSES, POOL_VALUES = 4, 10_000_000
 VALIDATION_ENTRIES, CHECKED_WINDOWS = 100_000, 1000
-# The blend starts from these shares of the COMPONENTS, and leaves them as far as that pays.
-PRIOR_SHARES, PRIOR_STRENGTH = np.array([0.45, 0.4, 0.05, 0.1, 0]), 0.05
-SIZE_CHOICES = {
-    "growth": (np.arange(0.5, 12) / 10).tolist(),
-    "power": [0, 0.25, 0.5, 0.75, 1],
-    "patience": [0.5, 1],
-    "pooling": [0, 0.25, 0.5],
-}
-# Errors in a backtest understate those further on, the more so the fewer series it has.
-MARGIN = 0.2
 
 
 def fit_forecasts(
@@ -81,10 +67,10 @@ def fit_forecasts(
         early = _ensemble(dataset, window.early, row.early, {"linear": early_linear})
         origins, stop = split.validation_origins, split.train_end
         found = Backtest.run(step, panel, origins, stop, early.components, VALIDATION_ENTRIES)
-        shares = _blend_shares(found, objective)
+        shares = blend_shares(found, objective, split.train_rows)
         floors = history["floors"].numpy()[found.series]
         predictions = np.maximum(found.forecasts @ shares, floors)
-        sizes, intervals = _calibrated(found, predictions)
+        sizes, intervals = calibrated(found, predictions)
         network = _ensemble(
             dataset,
             window.final,
@@ -192,54 +178,3 @@ def _floors(panel: Panel, stop: int, is_floored: bool) -> Tensor:
     if len(signed := series[ticks < stop]):
         floors[signed] = floors[-1] = -np.inf
     return floors
-
-
-def _units(found: Backtest) -> np.ndarray:
-    """What makes the errors of all series comparable: as in MASE, or else the window's own."""
-    units = np.fmax(found.naive_errors, found.summary[:, 0] / 5)
-    return np.where(units > 0, units, np.inf)
-
-
-def _blend_shares(found: Backtest, objective: Objective) -> np.ndarray:
-    """Those with the lowest loss, shrunk towards PRIOR_SHARES, as a backtest is brief."""
-    errors = ((found.forecasts - found.y[:, None]) / _units(found)[:, None]).clip(-100, 100)
-    zeros = np.zeros(len(errors))
-    usual = objective.loss(errors @ PRIOR_SHARES, zeros).mean() + 1e-12
-    strength = PRIOR_STRENGTH * (1 + 30 * (1 + found.steps.max()) / len(errors))
-
-    def cost(shares: np.ndarray) -> tuple[float, np.ndarray]:
-        blended, away = errors @ shares, shares - PRIOR_SHARES
-        value = objective.loss(blended, zeros).mean() / usual + strength * away @ away
-        gradient = objective.gradient(blended, zeros) @ errors / len(errors) / usual
-        return value, gradient + 2 * strength * away
-
-    total = {"type": "eq", "fun": lambda shares: shares.sum() - 1}
-    bounds = [(0, 1)] * len(COMPONENTS)
-    best = minimize(cost, PRIOR_SHARES, jac=True, bounds=bounds, constraints=total, method="SLSQP")
-    shares = best.x.clip(min=0).round(2)
-    return shares / shares.sum()
-
-
-def _calibrated(found: Backtest, predictions: np.ndarray) -> tuple[ErrorSizes, Intervals]:
-    """Normalised conformal intervals, with the error sizes that give the best Winkler score."""
-    kept = subsample(np.flatnonzero(found.summary[:, 1] > 0), 30_000)
-    if not len(kept):  # Every series is all zeros.
-        return ErrorSizes(), Intervals(below=[0.0] * len(LEVELS), above=[0.0] * len(LEVELS))
-    found, predictions = found.take(kept), predictions[kept]
-    errors, units = np.abs(predictions - found.y), _units(found)
-    inputs = [torch.from_numpy(part) for part in (predictions, found.summary, found.steps)]
-    noise = float(np.median(found.summary[:, 0] / found.summary[:, 1]))
-
-    def winkler_score(sizes: ErrorSizes) -> float:
-        expected = sizes.of(*inputs).numpy()
-        half = expected * np.quantile(errors / expected, 0.9)
-        return ((half + 10 * np.maximum(errors - half, 0)) / units).clip(max=500).mean()
-
-    sizes = ErrorSizes(noise=noise)
-    for name, choices in SIZE_CHOICES.items():
-        # Of equal scores the first wins, so a single step leaves the growth of a random walk.
-        sizes = min([sizes, *(sizes.replace(**{name: v}) for v in choices)], key=winkler_score)
-    ratios = errors / sizes.of(*inputs).numpy()
-    bounds = conformal_quantiles(ratios, np.ones(len(ratios)), LEVELS)
-    bounds *= 1 + MARGIN / len(np.unique(found.series)) ** 0.25
-    return sizes, Intervals(below=(-bounds).tolist(), above=bounds.tolist())

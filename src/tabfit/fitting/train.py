@@ -77,6 +77,10 @@ def fit_trials(
     metric = _usable_metric(dataset, settings)
     if fitter := models[0].fitter:
         return resolve_name(fitter)(models, dataset, trials, monitors)
+    if any(step.is_exclusive for step in dataset.features.steps):
+        raise TabfitError(
+            f"split.by={settings.split.by} is not for model={settings.model.name}. Leave it unset."
+        )
 
     rows = dataset.train_rows
     weight = dataset.rate_weights(rows, objective.exposure_power)

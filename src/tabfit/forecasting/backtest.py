@@ -56,6 +56,12 @@ class Backtest(NamedTuple):
     def take(self, index: np.ndarray) -> Self:
         return type(self)(*(part[index] for part in self))
 
+    @property
+    def target_count(self) -> int:
+        """Origins overlap, so there are fewer distinct targets than entries."""
+        ticks = self.origins + self.steps
+        return len(np.unique(self.series * (np.ptp(ticks) + 1) + ticks))
+
     def rows(self, dataset: Dataset) -> np.ndarray:
         """Each entry's row of the table."""
         index = Panel.from_arrays(dataset.arrays).index(self.series, self.origins + self.steps)

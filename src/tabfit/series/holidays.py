@@ -1,5 +1,6 @@
 """Public holidays, and finding whose holidays a set of series keeps."""
 
+import warnings
 from functools import cache
 from typing import Any
 
@@ -14,7 +15,7 @@ COUNTRIES = (
     *("PL", "CZ", "PT", "IE", "RU", "TR", "CA", "MX", "BR", "AR", "CO", "EC", "AU", "NZ"),
     *("JP", "KR", "CN", "IN", "ID", "SG", "ZA"),
 )
-# In standard errors. By chance, the best of these countries gets there once in 1,000 tables.
+# In standard errors.
 LEAST_EVIDENCE = 4.0
 NEWEST_DAYS = 5 * 365
 
@@ -45,8 +46,9 @@ def find_holidays(seconds: np.ndarray, series: np.ndarray, y: np.ndarray) -> str
         found = scores[on_holiday(ranks.index.to_numpy() * DAY, country) > 0]
         return found.sum() / max(1, len(found)) ** 0.5
 
-    best = max(COUNTRIES, key=evidence)
-    return best if evidence(best) >= LEAST_EVIDENCE else None
+    with warnings.catch_warnings(action="ignore"):  # Some calendars cover only certain years.
+        strongest, country = max((evidence(country), country) for country in COUNTRIES)
+    return country if strongest >= LEAST_EVIDENCE else None
 
 
 @cache

@@ -50,8 +50,6 @@ class SeriesStep(FeatureStep):
     def fit(cls, sample: TrainingSample) -> Self | None:
         split, settings, rows = sample.prepared.split, sample.settings.features, sample.rows
         if not isinstance(split, RollingSplitter):
-            if settings.known_ahead:
-                raise TabfitError("features.known_ahead is for model=forecast.")
             return None
         calendar = Calendar.fit(split.column, rows.values[split.column], settings, True)
         harmonics = {name: HARMONICS[name] for name in calendar.harmonics}

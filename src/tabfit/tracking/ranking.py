@@ -44,7 +44,7 @@ def _ranked_part(metrics: Mapping[str, float]) -> str:
 def run_error(run: Run, key: str) -> float | None:
     """The run's error by the metric with this key, if the run has it."""
     tagged = metric_key(run)
-    if key != tagged and (key not in METRICS or key == metric_name(tagged)):
+    if key != tagged and (key not in (*METRICS, "mase") or key == metric_name(tagged)):
         return None  # Such as the pinball loss of another quantile, which has the same name.
     return run.data.metrics.get(error_name(run.data.metrics, key))
 

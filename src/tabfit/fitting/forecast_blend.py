@@ -1,0 +1,80 @@
+"""What a forecaster learns from its validation backtest: its blend and its intervals."""
+
+import numpy as np
+import torch
+from scipy.optimize import minimize
+
+from tabfit.fitting.calibration import conformal_quantiles
+from tabfit.forecasting.backtest import Backtest
+from tabfit.networks.forecast import COMPONENTS, ErrorSizes
+from tabfit.objectives import Objective
+from tabfit.predictor.intervals import LEVELS, Intervals
+from tabfit.sampling import subsample
+
+# Prior shares of the COMPONENTS, for few training rows and for many, and the rows half way.
+FEW_ROWS_SHARES, MANY_ROWS_SHARES = np.array([[0.2, 0.25, 0.1, 0.45, 0], [0.45, 0.4, 0.05, 0.1, 0]])
+HALF_WAY_ROWS = 3000
+# The penalty on leaving them, which doubles for a backtest of only so many targets.
+PRIOR_STRENGTH, FEW_TARGETS = 0.05, 1000
+SIZE_CHOICES = {
+    "growth": (np.arange(0.5, 12) / 10).tolist(),
+    "power": [0, 0.25, 0.5, 0.75, 1],
+    "patience": [0.5, 1],
+    "pooling": [0, 0.25, 0.5],
+}
+# Errors in a backtest understate those further on, the more so the fewer series and
+# targets it has.
+SERIES_MARGIN, TARGETS_MARGIN = 0.2, 6
+
+
+def _units(found: Backtest) -> np.ndarray:
+    """What makes the errors of all series comparable: as in MASE, or else the window's own."""
+    units = np.fmax(found.naive_errors, found.summary[:, 0] / 5)
+    return np.where(units > 0, units, np.inf)
+
+
+def blend_shares(found: Backtest, objective: Objective, train_rows: int) -> np.ndarray:
+    """Those with the lowest loss, shrunk towards a prior, as a backtest is brief."""
+    prior = np.average([FEW_ROWS_SHARES, MANY_ROWS_SHARES], 0, [HALF_WAY_ROWS, train_rows])
+    errors = ((found.forecasts - found.y[:, None]) / _units(found)[:, None]).clip(-100, 100)
+    zeros = np.zeros(len(errors))
+    usual = objective.loss(errors @ prior, zeros).mean() + 1e-12
+    strength = PRIOR_STRENGTH * (1 + FEW_TARGETS / found.target_count)
+
+    def cost(shares: np.ndarray) -> tuple[float, np.ndarray]:
+        blended, away = errors @ shares, shares - prior
+        value = objective.loss(blended, zeros).mean() / usual + strength * away @ away
+        gradient = objective.gradient(blended, zeros) @ errors / len(errors) / usual
+        return value, gradient + 2 * strength * away
+
+    total = {"type": "eq", "fun": lambda shares: shares.sum() - 1}
+    bounds = [(0, 1)] * len(COMPONENTS)
+    best = minimize(cost, prior, jac=True, bounds=bounds, constraints=total, method="SLSQP")
+    shares = best.x.clip(min=0).round(2)
+    return shares / shares.sum()
+
+
+def calibrated(found: Backtest, predictions: np.ndarray) -> tuple[ErrorSizes, Intervals]:
+    """Normalised conformal intervals, with the error sizes that give the best Winkler score."""
+    kept = subsample(np.flatnonzero(found.summary[:, 1] > 0), 30_000)
+    if not len(kept):  # Every series is all zeros.
+        return ErrorSizes(), Intervals(below=[0.0] * len(LEVELS), above=[0.0] * len(LEVELS))
+    found, predictions = found.take(kept), predictions[kept]
+    errors, units = np.abs(predictions - found.y), _units(found)
+    inputs = [torch.from_numpy(part) for part in (predictions, found.summary, found.steps)]
+    noise = float(np.median(found.summary[:, 0] / found.summary[:, 1]))
+
+    def winkler_score(sizes: ErrorSizes) -> float:
+        expected = sizes.of(*inputs).numpy()
+        half = expected * np.quantile(errors / expected, 0.9)
+        return ((half + 10 * np.maximum(errors - half, 0)) / units).clip(max=500).mean()
+
+    sizes = ErrorSizes(noise=noise)
+    for name, choices in SIZE_CHOICES.items():
+        # Of equal scores the first wins, so a single step leaves the growth of a random walk.
+        sizes = min([sizes, *(sizes.replace(**{name: v}) for v in choices)], key=winkler_score)
+    ratios = errors / sizes.of(*inputs).numpy()
+    bounds = conformal_quantiles(ratios, np.ones(len(ratios)), LEVELS)
+    series = len(np.unique(found.series))
+    bounds *= 1 + SERIES_MARGIN / series**0.25 + TARGETS_MARGIN / found.target_count
+    return sizes, Intervals(below=(-bounds).tolist(), above=bounds.tolist())
