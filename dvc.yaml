@@ -49,7 +49,6 @@ stages:
           - model
           - intervals
           - trainer
-          - tracking
           - digests.train
     outs:
       - work/training

@@ -33,3 +33,7 @@ model:
   loss: null             # mse, absolute, huber, quantile, poisson, gamma or tweedie
   epochs: null
   batch_size: null
+
+tracking:
+  uri: null              # a team's MLflow server, such as http://127.0.0.1:5000
+  project: null          # the name of this project's experiment and model there

@@ -82,7 +82,9 @@ trainer:                 # Lightning's Trainer; max_time, profiler and the like 
   checkpoint_seconds: 30 # an interrupted training resumes from its last checkpoint
 
 tracking:
-  experiment: tabfit     # MLflow's experiment
+  uri: null              # a team's MLflow server; MLFLOW_TRACKING_URI wins; null: the project's own store
+  project: null          # the project's name on a server; `tabfit init` makes one up
+  experiment: null       # MLflow's experiment and registered model; null: that name on a server, else tabfit
 
 hydra:
   output_subdir: null

@@ -214,7 +214,7 @@ def test_a_project_of_0_1_0_keeps_working(cli):
         assert found == pytest.approx(expected, rel=1e-5)
     assert re.search(r"^1 +2739a328 +55.16 ", cli("compare").out, re.MULTILINE)
     assert "val_mae" in cli("compare", "--metric", "mae").out
-    cli("promote", fails="loses to the champion")
+    cli("promote", "bc17c644", fails="loses to the champion")
 
     assert repro() == STAGES
     assert ": 1 run." in cli("compare").out  # Those of 0.1.0 had other test rows.

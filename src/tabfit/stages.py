@@ -31,9 +31,11 @@ def config() -> None:
     from tabfit.settings.data_files import files_for_test, training_files
     from tabfit.settings.digests import data_digest, stage_digests
     from tabfit.settings.naming import describe
+    from tabfit.settings.user_stages import follow_user_stages
 
     composer = Composer(Path.cwd())
     settings = composer.compose()
+    follow_user_stages(Path.cwd(), [project.data_file(settings.data.path)])
     name, command = describe(settings, composer)
     digests = {"data": data_digest(settings.data)} | stage_digests(settings)
     resolved = settings.model_dump() | {

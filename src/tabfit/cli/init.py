@@ -1,15 +1,16 @@
-"""`tabfit init`: a new project, under git and DVC."""
+"""`tabfit init`: a new project, in a new repository or in the user's."""
 
-import io
 import os
+import re
+import secrets
 import shlex
 import shutil
-import subprocess
 from argparse import Namespace
-from contextlib import chdir, redirect_stdout
+from contextlib import nullcontext
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from tabfit.cli import version_control
 from tabfit.errors import TabfitError, counted
 from tabfit.features.dataset import featurize
 from tabfit.files import replacing
@@ -19,7 +20,11 @@ from tabfit.reading.schema import Schema
 from tabfit.settings.compose import Composer, assigned
 from tabfit.settings.naming import changed_settings
 from tabfit.settings.params import write_params
-from tabfit.settings.project import PARAMS, SHIPPED, keep_private
+from tabfit.settings.project import PARAMS, PIPELINE, SHIPPED, dvc_root, keep_private
+from tabfit.settings.schema import Settings
+from tabfit.settings.tracking import check_uri
+from tabfit.settings.user_stages import add_pipeline, dvc_outputs, has_tabfit_stages
+from tabfit.settings.yaml_files import load_mapping
 from tabfit.terminal import aligned, printable, say
 
 LISTED_COLUMNS, COMMENTED_COLUMNS = 10, 60
@@ -41,24 +46,29 @@ IGNORED = """
 __pycache__/
 """
 # DVC compares bytes, so no checkout may change line ends.
-ATTRIBUTES = "\n* -text\n"
-COMMITTED = [
-    *(".dvc", ".dvcignore", ".gitignore", ".gitattributes"),
-    *("dvc.yaml", str(PARAMS), "data/.gitignore"),
+COMPARED = ("/data/**", "/results/**", "/dvc.*", f"/{PARAMS}")
+# What tabfit would take for its own, or write over.
+TAKEN = [
+    *("conf/config.yaml", "conf/model", "conf/experiment", "work/table", "work/features"),
+    *("work/training", "results/settings.json", "results/metrics.json"),
+    *(line.strip("/") for line in IGNORED.split() if re.match(r"/results/\w", line)),
 ]
 
 
 def init(arguments: Namespace) -> None:
     folder, data = arguments.folder, arguments.data
-    _check_folder(folder, data)
+    root = version_control.git_root(folder) if shutil.which("git") else None
+    in_place = _pipeline_table(folder, root, data)
+    _check_folder(folder, root, None if in_place else data)
     composer = Composer(None)
     values = assigned(arguments.settings) | {
-        "data.path": f"data/{data.name}",
+        "data.path": in_place or f"data/{data.name}",
         "data.target": arguments.target,
     }
     if arguments.horizon is not None:
         values = {"model.name": "forecast", "features.horizon": arguments.horizon} | values
     settings = composer.resolve(values)
+    check_uri(settings.tracking.uri)
     # The table is tried first, so that a mistake leaves no half-made project.
     with TemporaryDirectory() as temporary:
         prepared = prepare(open_file(data, settings.data), settings, Path(temporary))
@@ -67,11 +77,16 @@ def init(arguments: Namespace) -> None:
     values = changed_settings(settings, composer) | {
         "data.path": settings.data.path,
         "data.target": schema.target,
+        "tracking.uri": settings.tracking.uri,
+        "tracking.project": settings.tracking.project or _project_name(folder),
     }
 
-    _make_project(folder, data, values, schema)
+    # A folder in the user's repository cannot be made aside, as git would note the wrong name.
+    with nullcontext(folder) if root or folder.exists() else replacing(folder) as draft:
+        _fill(draft, root, data, values, schema, copies=not in_place)
+    where = "which reads the table in" if in_place else "with a copy of the table in"
     say(
-        f"Made {folder}, with a copy of the table in {settings.data.path}: "
+        f"Made {folder}, {where} {settings.data.path}: "
         f"{counted(prepared.table.count, 'row')}, "
         f"{counted(len(schema.with_role('feature')), 'column')} to predict {schema.target!r} from.",
         *_left_out(schema),
@@ -89,90 +104,73 @@ def _left_out(schema: Schema) -> list[str]:
     return [f"Left out: {', '.join(names[:LISTED_COLUMNS])}{more}."] if names else []
 
 
-def _check_folder(folder: Path, data: Path) -> None:
-    for name in (PARAMS, "dvc.yaml", "conf", "work", "results"):
-        if (folder / name).exists():
-            raise TabfitError(
-                f"{folder} already has {name}. Choose a new folder; nothing was changed."
-            )
+def _project_name(folder: Path) -> str:
+    """Two teams may well both call their folder `model`, so the name ends at random."""
+    name = re.sub(r"\W+", "-", folder.resolve().name).strip("-")[:40] or "tabfit"
+    return f"{name}-{secrets.token_hex(3)}"
+
+
+def _pipeline_table(folder: Path, root: Path | None, data: Path) -> str | None:
+    """The table's path from the project, if the user's DVC has it. A copy would go stale."""
+    repository = dvc_root(folder.resolve())
+    if root and repository and repository.is_relative_to(root) and dvc_outputs(repository, data):
+        return Path(os.path.relpath(data.parent.resolve() / data.name, folder.resolve())).as_posix()
+    return None
+
+
+def _check_folder(folder: Path, root: Path | None, data: Path | None) -> None:
+    """`data` is the table to copy, if any."""
+    params = load_mapping(folder / PARAMS)
+    shared = root and (folder / PIPELINE).exists() and not has_tabfit_stages(folder)
+    names = [*(() if shared else (str(PARAMS), str(PIPELINE))), *TAKEN]
+    taken = [name for name in names if (folder / name).exists()]
+    taken += [f"{key!r} in {PARAMS}" for key in Settings.model_fields if key in params]
+    if taken:
+        raise TabfitError(
+            f"{folder} already has {taken[0]}. Choose a new folder, which may be within this "
+            "one; nothing was changed."
+        )
+    if not shutil.which("git"):
+        raise TabfitError("A project needs git, which is not installed.")
+    if not data:
+        return
     copy = folder / "data" / data.name
     if copy.exists() and data.exists() and not copy.samefile(data):
         raise TabfitError(f"{copy} exists already. Choose a new folder; nothing was changed.")
-    if not shutil.which("git"):
-        raise TabfitError("A project needs git, which is not installed.")
-
-    ignoring = ["git", "check-ignore", "--quiet", f"data/{data.name}.dvc"]
-    if (folder / ".git").exists() and subprocess.run(ignoring, cwd=folder).returncode == 0:
+    if root and version_control.is_ignored(root, copy.with_name(f"{data.name}.dvc")):
         raise TabfitError(
             f"git ignores {folder / 'data'}, where DVC keeps its record of the table. "
             "Allow it first."
         )
 
 
-def _make_project(folder: Path, data: Path, values: dict[str, object], schema: Schema) -> None:
-    if folder.exists():
-        _fill(folder, data, values, schema)
-    else:
-        with replacing(folder) as draft:
-            _fill(draft, data, values, schema)
-
-
-def _fill(folder: Path, data: Path, values: dict[str, object], schema: Schema) -> None:
+def _fill(
+    folder: Path,
+    root: Path | None,
+    data: Path,
+    values: dict[str, object],
+    schema: Schema,
+    copies: bool,
+) -> None:
     copy = folder / "data" / data.name
-    folder.mkdir(exist_ok=True)
+    folder.mkdir(parents=True, exist_ok=True)
     mode = keep_private(folder, data)
     copy.parent.mkdir(exist_ok=True)
-    if not copy.exists():
+    if copies and not copy.exists():
         copy.touch(mode & 0o666)
         shutil.copyfile(data, copy)
     (folder / "conf" / "model").mkdir(parents=True)  # For the user's presets.
-    shutil.copyfile(SHIPPED / "dvc.yaml", folder / "dvc.yaml")
-    write_params(SHIPPED / PARAMS, folder / PARAMS, values)
+    add_pipeline(folder, None if copies else str(values["data.path"]))
+    theirs = (folder / PARAMS).read_bytes() + b"\n" if (folder / PARAMS).exists() else b""
+    (folder / PARAMS).write_bytes(theirs + (SHIPPED / PARAMS).read_bytes())
+    write_params(folder / PARAMS, folder / PARAMS, values)
     roles = aligned([[c.name, c.label, c.reason] for c in schema.columns[:COMMENTED_COLUMNS]])
     comment = "".join(f"#   {printable(line)}\n" for line in roles.splitlines())
     for name, text in (
         (PARAMS, f"\n# The columns, as first read:\n{comment}"),
         (".gitignore", IGNORED),
-        (".gitattributes", ATTRIBUTES),
+        (".gitattributes", "".join(f"\n{p} -text" for p in (COMPARED if root else "*")) + "\n"),
     ):
         with (folder / name).open("a", encoding="utf-8", newline="\n") as file:
             file.write(text)
-    with chdir(folder), redirect_stdout(io.StringIO()):  # DVC would suggest the commit made below.
-        _set_up_version_control(copy.relative_to(folder), mode)
-
-
-def _set_up_version_control(data: Path, mode: int) -> None:
-    from dvc.exceptions import DvcException
-    from dvc.repo import Repo
-
-    is_new = not Path(".git").exists()
-    if is_new:
-        _git("init", "--quiet")
-    try:
-        with Repo() if Path(".dvc").exists() else Repo.init() as repo:
-            _restrict(Path(".dvc"), mode)  # Its cache gets a copy of the table.
-            with repo.config.edit() as config:
-                config["core"].setdefault("analytics", False)
-            if _git("ls-files", "--", str(data)) == "":
-                repo.add(os.fspath(data))
-                _restrict(data, mode)  # DVC may have put a new file in its place.
-    except DvcException as error:
-        raise TabfitError(f"DVC could not set up the project: {error}") from None
-    if is_new:  # DVC's experiments need a commit. A repository of the user's gets none from us.
-        _git("add", "--", *COMMITTED, f"{data}.dvc")
-        has_name = _git("config", "--default=", "user.email")
-        author = [] if has_name else ["-c", "user.name=tabfit", "-c", "user.email=tabfit@localhost"]
-        _git(*author, "commit", "--quiet", "--message", "Start a tabfit project")
-
-
-def _restrict(path: Path, mode: int) -> None:
-    path.chmod(path.stat().st_mode & (0o7000 | mode))
-
-
-def _git(*arguments: str) -> str:
-    result = subprocess.run(
-        ["git", "--literal-pathspecs", *arguments], capture_output=True, text=True, errors="replace"
-    )
-    if result.returncode:
-        raise TabfitError(f"git failed: {' '.join(result.stderr.split())}")
-    return result.stdout.strip()
+    version_control.set_up(folder, root, copy.relative_to(folder) if copies else None, mode)

@@ -17,7 +17,7 @@ from tabfit.terminal import discard_output, note, printable
 from tabfit.tracking import mlflow_environment, store_failure
 
 REF = "a model folder, run id, models:/ URI, latest or champion (default: results/model)"
-RUN = "a run id or its start (default: the winner of the last sweep, else the latest run)"
+RUN = "a run id or its start (default: the newest run, or the newest sweep's winner)"
 
 
 class _Parser(argparse.ArgumentParser):

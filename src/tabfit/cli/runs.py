@@ -34,7 +34,7 @@ def compare(arguments: Namespace) -> None:
 
 def promote(arguments: Namespace) -> None:
     store = Store(create=False)
-    run = registry.chosen_run(store, arguments.run)
+    run = registry.find_run(store, arguments.run or "latest")
     if not arguments.force:
         note(*registry.check_promotion(store, run))
     tabfit.load(run.info.run_id)  # A champion that works is never given up for one that does not.
@@ -54,13 +54,13 @@ def promote(arguments: Namespace) -> None:
 
 def adopt(arguments: Namespace) -> None:
     store, path = Store(create=False), project_folder() / PARAMS
-    run = registry.chosen_run(store, arguments.run)
+    run = registry.find_run(store, arguments.run or "latest")
     settings, composer = registry.load_outcome(store, run).settings, Composer(path.parent)
     changes, params = changed_settings(settings, composer.without_params()), read_params(path)
     # The table stays named even where it equals the default.
     kept = {key: value for key, value in params.items() if settings.flat().get(key, ...) == value}
     cleared = dict.fromkeys(".".join(key_path(key)[:2]) for key in params)
-    values = cleared | kept | changes
+    values = {k: v for k, v in (cleared | kept | changes).items() if not k.startswith("tracking.")}
     inherited = composer.without_params().resolve({key: changes[key] for key in CHOICES}).flat()
     for key, value in changes.items():
         if isinstance(value, Removal) or (value is None and inherited.get(key) is not None):

@@ -4,7 +4,11 @@ import os
 import socket
 import subprocess
 import sys
+import time
 from argparse import Namespace
+from contextlib import closing, suppress
+from http.client import HTTPConnection, HTTPException
+from threading import Thread
 
 from tabfit.errors import TabfitError
 from tabfit.terminal import note, say
@@ -29,16 +33,17 @@ def serve(arguments: Namespace) -> None:
 def ui(arguments: Namespace) -> None:
     from tabfit.tracking.store import ARTIFACTS, Store
 
-    store = Store()
+    store, page = Store(), "/#/experiments?workflowType=machine_learning"
+    if newest := store.newest():  # Without the option, MLflow shows its menu for LLMs.
+        page = page.replace("?", f"/{newest.info.experiment_id}/runs?")
     if store.uri.startswith("http"):
         raise TabfitError(
-            "MLFLOW_TRACKING_URI names a server, which has its own UI. Open that address."
+            f"{store.named_by} names a server, which has its own UI: {store.uri.rstrip('/')}{page}"
         )
     listening_socket(arguments.host, arguments.port).close()
-    address = f"http://{arguments.host}:{arguments.port}"
-    if newest := store.newest():
-        address += f"/#/experiments/{newest.info.experiment_id}/runs?workflowType=machine_learning"
-    say(f"MLflow's UI is starting at {address} (Ctrl-C stops it).")
+    host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(arguments.host, arguments.host)
+    address = f"http://{f'[{host}]' if ':' in host else host}:{arguments.port}"
+    note("Starting MLflow's UI.")
     command = [
         *(sys.executable, "-m", "mlflow", "server"),
         *("--artifacts-destination", (store.folder / ARTIFACTS).as_uri()),
@@ -51,6 +56,18 @@ def ui(arguments: Namespace) -> None:
     with subprocess.Popen(
         command, env=environment, stderr=subprocess.PIPE, text=True, errors="replace"
     ) as server:
+
+        def announce() -> None:
+            while server.poll() is None:
+                with suppress(OSError, HTTPException):
+                    with closing(HTTPConnection(host, arguments.port, timeout=5)) as connection:
+                        connection.request("GET", "/health")
+                        connection.getresponse()
+                    say(f"Open {address}{page} (Ctrl-C stops it).")
+                    return
+                time.sleep(0.2)
+
+        Thread(target=announce, daemon=True).start()
         try:
             for line in server.stderr or ():
                 note(line.rstrip())

@@ -1,5 +1,6 @@
 """`tabfit train`."""
 
+import os
 from argparse import Namespace
 from typing import Any
 
@@ -7,10 +8,11 @@ import yaml
 from omegaconf import OmegaConf
 
 from tabfit.errors import TabfitError, suggestion
-from tabfit.settings.compose import Composer
+from tabfit.settings.compose import Composer, assigned
 from tabfit.settings.naming import describe
 from tabfit.settings.overrides import Overrides, sweep_values
 from tabfit.settings.project import project_folder
+from tabfit.settings.tracking import check_uri
 from tabfit.terminal import say
 
 
@@ -21,6 +23,10 @@ def train(arguments: Namespace) -> None:
         if arguments.multirun:
             raise TabfitError("--no-params is for a single run, not for a sweep.")
         composer = composer.without_params()
+    if assigned(parts.fixed).get("tracking.uri"):  # So that every part of the command follows.
+        uri = composer.compose(parts.fixed).tracking.uri
+        check_uri(uri)
+        os.environ.setdefault("MLFLOW_TRACKING_URI", str(uri))
     if arguments.cfg:
         say(_shown_settings(composer, parts, arguments.cfg, arguments.package))
     elif arguments.package or arguments.resolve:
@@ -38,7 +44,10 @@ def train(arguments: Namespace) -> None:
 def _shown_settings(composer: Composer, parts: Overrides, which: str, key: str | None) -> str:
     """As YAML. Of a sweep, those of its first trial."""
     first = [f"{k}={sweep_values(k, text, True)[0]}" for k, text in parts.expressions.items()]
-    tree: Any = {} if which == "hydra" else composer.compose([*parts.fixed, *first]).model_dump()
+    tree: Any = {}
+    if which != "hydra":
+        settings = composer.compose([*parts.fixed, *first])
+        tree = settings.model_dump() | {"tracking": dict(settings.tracking)}
     if which != "job":
         tree["hydra"] = OmegaConf.to_container(
             composer.conf.compose(parts.for_hydra).hydra, enum_to_str=True

@@ -34,8 +34,9 @@ class Composer:
         self._resolver_cache = OmegaConf.create()  # So that all trials see one ${now:...}.
 
     def without_params(self) -> "Composer":
+        """It keeps those of `tracking`, which change no model."""
         bare = copy(self)
-        bare.params = {}
+        bare.params = {key: v for key, v in self.params.items() if key.startswith("tracking.")}
         return bare
 
     def compose(self, arguments: Iterable[str] = ()) -> Settings:

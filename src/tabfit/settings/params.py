@@ -1,19 +1,28 @@
-"""Reading and editing params.yaml, as YAML 1.2 like DVC: a column named `no` stays text."""
+"""Reading and editing params.yaml."""
 
 from collections.abc import Mapping
+from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
-from ruamel.yaml import YAML, CommentedMap, CommentedSeq, YAMLError
+from ruamel.yaml import YAML, CommentedMap, CommentedSeq
 
-from tabfit.errors import TabfitError
 from tabfit.files import replacing
-from tabfit.settings.schema import flatten, key_path
+from tabfit.settings.schema import Settings, flatten, key_path
+from tabfit.settings.user_stages import user_stages
+from tabfit.settings.yaml_files import editor, load_mapping
 
 
 def read_params(path: Path) -> dict[str, Any]:
     """The values that the file sets, by dotted key. `null` sets no setting, but may an argument."""
-    tree = _load(YAML(typ="safe", pure=True), path) if path.is_file() else {}
+    tree = _load(path)
+    unknown = [key for key in tree if str(key).partition(".")[0] not in Settings.model_fields]
+    if unknown and (stages := user_stages(path.parent)):
+        for key in unknown:  # The parameters of the user's stages, unless they look like a slip.
+            if str(key) in str(stages) or not get_close_matches(
+                str(key), Settings.model_fields, cutoff=0.75
+            ):
+                del tree[key]
     return {key: value for key, value in flatten(tree) if value is not None or _is_nested(key)}
 
 
@@ -24,13 +33,8 @@ def _is_nested(key: str) -> bool:
 
 def write_params(template: Path, path: Path, values: Mapping[str, Any]) -> None:
     """Write `template` to `path` with these values in it, keeping its comments."""
-    yaml = YAML()
-    yaml.preserve_quotes = True
-    yaml.width = 1000
-    yaml.representer.add_representer(
-        type(None), lambda out, _: out.represent_scalar("tag:yaml.org,2002:null", "null")
-    )
-    tree = _load(yaml, template)
+    yaml = editor()
+    tree = _load(template, yaml)
     for key, value in values.items():
         *parents, name = key_path(key)
         node = tree
@@ -51,15 +55,8 @@ def _inline(value: Any) -> Any:
     return node
 
 
-def _load(yaml: YAML, path: Path) -> Any:
-    try:
-        tree = yaml.load(path) or {}
-    except YAMLError as error:
-        raise TabfitError(
-            f"{path.name} is not valid YAML: {' '.join(str(error).split())}"
-        ) from None
-    if not isinstance(tree, dict):
-        raise TabfitError(f"{path.name} must hold `key: value` lines.")
+def _load(path: Path, yaml: YAML | None = None) -> Any:
+    tree = load_mapping(path, yaml)
     if isinstance(tree.get("model"), str):  # As `dvc exp run -S model=linear` writes it.
         tree["model"] = {"name": tree["model"]}
     return tree

@@ -10,6 +10,7 @@ SHIPPED = PACKAGE if (PACKAGE / "conf").is_dir() else PACKAGE.parents[1]
 
 # Relative to the project folder, as dvc.yaml names them.
 PARAMS = Path("params.yaml")
+PIPELINE = Path("dvc.yaml")
 TABLE = Path("work/table")
 FEATURES = Path("work/features")
 TRAINING = Path("work/training")
@@ -28,15 +29,27 @@ def project_folder(start: Path | None = None) -> Path:
     return next((folder for folder in (here, *here.parents) if (folder / PARAMS).is_file()), here)
 
 
+def dvc_root(folder: Path) -> Path | None:
+    return next((f for f in (folder, *folder.parents) if (f / ".dvc").is_dir()), None)
+
+
+def original_folder(project: Path) -> Path:
+    """A DVC experiment may run in a copy of the repository, within the original's `.dvc`."""
+    project = project.resolve()
+    copy, root = dvc_root(project), Path(os.environ.get("DVC_ROOT") or project).resolve()
+    is_copy = copy and copy.is_relative_to(root / ".dvc")
+    return root / project.relative_to(copy) if copy and is_copy else project
+
+
 def store_folder() -> Path:
-    """Where runs are kept. A queued DVC experiment runs in a copy; DVC_ROOT is the original."""
-    return Path(os.environ.get("DVC_ROOT") or project_folder()).resolve()
+    """Where runs are kept."""
+    return original_folder(project_folder())
 
 
 def source_folders(project: Path) -> list[Path]:
     """Where the user's conf/ and modules are. DVC's copy lacks those that git does not track."""
-    original = Path(os.environ.get("DVC_ROOT") or project)
-    return [project] if original.resolve() == project.resolve() else [project, original]
+    original = original_folder(project)
+    return [project] if original == project.resolve() else [project, original]
 
 
 def scratch_folder() -> Path:

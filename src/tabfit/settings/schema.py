@@ -120,7 +120,11 @@ class IntervalSettings(Record):
 
 
 class TrackingSettings(Record):
-    experiment: str
+    """`uri` and `project` say where runs go, and are no part of a run's own settings."""
+
+    experiment: str | None = None
+    uri: str | None = Field(None, exclude=True)
+    project: str | None = Field(None, exclude=True)
 
 
 class Settings(Record):

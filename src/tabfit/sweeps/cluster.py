@@ -7,6 +7,7 @@ import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import CancelledError
 from contextlib import contextmanager
+from importlib.util import find_spec
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, Self
@@ -40,6 +41,15 @@ class DaskWorkers:
             self._client.wait_for_workers(1, timeout=6 * WAIT_SECONDS)
         except (OSError, ValueError):
             raise TabfitError(f"No Dask scheduler with a worker answers at {address}.") from None
+        # The scheduler unpickles the tasks too.
+        found = [self._client.run_on_scheduler(find_spec, "tabfit")]
+        found += self._client.run(find_spec, "tabfit").values()
+        if lacking := [at for at, spec in enumerate(found) if not (spec and spec.origin)]:
+            self._client.close()
+            raise TabfitError(
+                f"tabfit is not installed on {'a Dask worker' if lacking[0] else 'the scheduler'} "
+                f"at {address}. The scheduler and all workers need it."
+            )
         self.count, self.memory_mb = sum(self._client.nthreads().values()), memory_mb
         self._datasets: dict[Path, Any] = {}
         self._sizes: dict[Any, int] = {}

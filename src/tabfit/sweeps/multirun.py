@@ -25,7 +25,7 @@ from tabfit.settings.schema import Settings
 from tabfit.sweeps.sweep import Result, Sweep
 from tabfit.terminal import note, say
 from tabfit.tracking import tags
-from tabfit.tracking.ranking import ranking_text, rankings
+from tabfit.tracking.ranking import Ranking, ranking_text, rankings
 from tabfit.tracking.registry import downloaded_model, load_outcome
 from tabfit.tracking.runs import RunLog
 from tabfit.workflow import reporting
@@ -52,7 +52,8 @@ def multirun(folder: Path, arguments: Overrides) -> None:
         for ranking in ranked:
             say(ranking_text(ranking, SHOWN_TRIALS), "")
             _finish_winner(sweep, ranking.runs[0])
-        parent.tag(tags.WINNERS, " ".join(ranking.runs[0].info.run_id for ranking in ranked))
+        with sweep.store.writing():
+            _log_rankings(parent, ranked)
     say(
         "Next: `tabfit promote` makes the winner the champion; `tabfit adopt` puts its "
         "settings in params.yaml."
@@ -141,6 +142,25 @@ def _finished_runs(sweep: Sweep, results: Sequence[Result]) -> list[Run]:
     if len(failed) > SHOWN_FAILURES:
         note(f"{len(failed) - SHOWN_FAILURES} more failed.")
     return runs
+
+
+def _log_rankings(parent: RunLog, ranked: Sequence[Ranking]) -> None:
+    """Give the sweep's run its trials, those of earlier sweeps too, and its winner's scores."""
+    client, winners = parent.client, [ranking.runs[0] for ranking in ranked]
+    for ranking in ranked:
+        for place, run in enumerate(ranking.runs):
+            if run.data.tags.get(tags.PARENT) != parent.id:
+                client.set_tag(run.info.run_id, tags.PARENT, parent.id)
+            if not place:
+                client.set_tag(run.info.run_id, tags.IS_WINNER, "true")
+            elif tags.IS_WINNER in run.data.tags:
+                client.delete_tag(run.info.run_id, tags.IS_WINNER)
+    table = "\n\n".join(ranking_text(ranking, len(ranking.runs)) for ranking in ranked)
+    parent.log_texts({"ranking.txt": table + "\n"})
+    parent.tag(tags.WINNER_NAMES, "; ".join(run.info.run_name for run in winners))
+    if len(winners) == 1:  # The scores of several have no common scale.
+        parent.log(client.get_run(winners[0].info.run_id).data.metrics)
+    parent.tag(tags.WINNERS, " ".join(run.info.run_id for run in winners))
 
 
 def _finish_winner(sweep: Sweep, winner: Run) -> None:

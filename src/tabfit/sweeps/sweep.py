@@ -70,7 +70,9 @@ class Sweep:
 
     @cached_property
     def store(self) -> Store:
-        return Store()
+        store = Store()
+        store.experiment_id(self.base.tracking.experiment)
+        return store
 
     @cached_property
     def base(self) -> Settings:

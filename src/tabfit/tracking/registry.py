@@ -1,6 +1,5 @@
 """Runs and models in the store, and which one is the champion."""
 
-import math
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -8,13 +7,13 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from mlflow.entities import Run
+from mlflow.entities.model_registry import ModelVersion
 from mlflow.exceptions import MlflowException
 from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 
 from tabfit.errors import TabfitError
 from tabfit.evaluation.outcome import BASELINES, Outcome
 from tabfit.objectives import Objective
-from tabfit.settings.project import project_folder
 from tabfit.table.summary import cell_text
 from tabfit.tracking import store_errors, tags
 from tabfit.tracking.ranking import error_name, metric_key, run_error
@@ -22,15 +21,15 @@ from tabfit.tracking.store import FINISHED, Store, unless_absent
 
 CHAMPION = "champion"
 OUTCOME = "outcome.json"
+WORK = (tags.MODEL, tags.SWEEP)
 
 
 def find_run(store: Store, reference: str) -> Run:
     """A finished run by its id or the start of it. A sweep's id stands for its winner."""
     if reference == CHAMPION:
-        run = champion_run(store, registered_name(store))
+        run = champion_run(store, champion_name(store))
     elif reference == "latest":
-        run = store.newest(FINISHED)
-        run = (run and store.run(run.data.tags.get(tags.PARENT, "none"))) or run
+        run = _newest_work(store)
     elif len(reference) == 32:
         run = store.run(reference)
     else:
@@ -63,13 +62,11 @@ def _winner(store: Store, sweep: Run) -> Run | None:
     return store.run(winners[0])
 
 
-def chosen_run(store: Store, reference: str | None) -> Run:
-    """By default the best trial of the last sweep or, if there was none, the latest run."""
-    if reference:
-        return find_run(store, reference)
-    sweeps = list(store.runs(f"tags.`{tags.SWEEP}` != ''"))
-    last = max(sweeps, key=lambda run: run.info.end_time or math.inf, default=None)
-    return find_run(store, last.info.run_id if last else "latest")
+def _newest_work(store: Store) -> Run | None:
+    """The run or the sweep that ended last."""
+    found = (store.newest(FINISHED, f"tags.`{tag}` != ''", by="end_time") for tag in WORK)
+    run = max(filter(None, found), key=lambda run: run.info.end_time or 0, default=None)
+    return (run and store.run(run.data.tags.get(tags.PARENT, "none"))) or run
 
 
 @contextmanager
@@ -115,13 +112,28 @@ def load_outcome(store: Store, run: Run) -> Outcome:
         return Outcome.model_validate_json(Path(path).read_bytes())
 
 
-def registered_name(store: Store, run: Run | None = None) -> str:
-    """A model is registered under the name of its MLflow experiment."""
-    if run:
-        return store.client.get_experiment(run.info.experiment_id).name
-    from tabfit.settings.compose import Composer
+def registered_name(experiment: str) -> str:
+    """A model is registered under its experiment's name, less the marks that MLflow forbids."""
+    return re.sub("[/:]", "-", experiment)
 
-    return Composer(project_folder()).compose().tracking.experiment
+
+def name_of_run(store: Store, run: Run) -> str:
+    return registered_name(store.client.get_experiment(run.info.experiment_id).name)
+
+
+def champion_name(store: Store) -> str:
+    """That of the project's default experiment, unless only another of its own has a champion."""
+    if version_with_alias(store, default := registered_name(store.experiment_name)):
+        return default
+    names = (registered_name(experiment.name) for experiment in store.experiments())
+    crowned = [name for name in names if version_with_alias(store, name)]
+    return crowned[0] if len(crowned) == 1 else default
+
+
+def version_with_alias(store: Store, name: str, alias: str = CHAMPION) -> ModelVersion | None:
+    with unless_absent():
+        return store.client.get_model_version_by_alias(name, alias)
+    return None
 
 
 def champion_run(store: Store, name: str) -> Run | None:
@@ -144,7 +156,7 @@ def check_promotion(store: Store, run: Run) -> list[str]:
     constant = Objective.named(run.data.params["model.loss"]).constant_name
     rivals = {constant: run.data.metrics.get(f"baseline_mean_{figure}")}
     rivals[BASELINES["naive"]] = run.data.metrics.get(f"baseline_naive_{figure}")
-    if champion := champion_run(store, registered_name(store, run)):
+    if champion := champion_run(store, name_of_run(store, run)):
         label = f"the champion, {champion.info.run_name}"
         if champion.data.tags.get(tags.TASK) != run.data.tags[tags.TASK]:
             notes.append(f"Not compared with {label}, which was scored on other rows.")
@@ -163,7 +175,7 @@ def check_promotion(store: Store, run: Run) -> list[str]:
 
 def promote(store: Store, run: Run) -> str:
     """Register the run's model as the champion, and return the URI that names it."""
-    client, name, model_id = store.client, registered_name(store, run), run.data.tags[tags.MODEL]
+    client, name, model_id = store.client, name_of_run(store, run), run.data.tags[tags.MODEL]
     try:
         client.create_registered_model(name)
     except MlflowException as error:

@@ -1,4 +1,4 @@
-"""The project's MLflow store, or the one that MLFLOW_TRACKING_URI names."""
+"""The project's MLflow store, or the one that `tracking.uri` or MLFLOW_TRACKING_URI names."""
 
 import os
 import sqlite3
@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 
 from filelock import FileLock
 from mlflow import MlflowClient
-from mlflow.entities import Run, ViewType
+from mlflow.entities import Experiment, Run, ViewType
 from mlflow.exceptions import MlflowException
 from mlflow.utils.credentials import get_default_host_creds
 from mlflow.utils.rest_utils import http_request
@@ -17,10 +17,13 @@ from mlflow.utils.rest_utils import http_request
 from tabfit.errors import TabfitError
 from tabfit.files import replacing
 from tabfit.processes import has_ended, signals_deferred
-from tabfit.settings.project import scratch_folder, sqlite_uri, store_folder
+from tabfit.settings.digests import digest
+from tabfit.settings.project import project_folder, scratch_folder, sqlite_uri, store_folder
+from tabfit.settings.tracking import check_uri, project_tracking
 from tabfit.tracking import store_errors, tags
 
 FINISHED = "attributes.status = 'FINISHED'"
+DEFAULT_EXPERIMENT = "tabfit"
 DATABASE, ARTIFACTS = "mlflow.db", "mlartifacts"
 # MLflow records absolute paths in these tables and columns.
 LOCATIONS = [
@@ -46,12 +49,19 @@ class Store:
     """An MLflow client with tabfit's queries. The project's store is SQLite beside a folder."""
 
     def __init__(self, create: bool = True, local: bool = False) -> None:
-        """`local` takes the project's store even if MLFLOW_TRACKING_URI is set."""
+        """`local` takes the project's store even if another is named."""
         self.folder = store_folder()
         database = self.folder / DATABASE
         local_uri = sqlite_uri(database)
-        self.uri = local_uri if local else os.environ.get("MLFLOW_TRACKING_URI") or local_uri
+        tracking = project_tracking(project_folder())
+        check_uri(tracking.uri)
+        from_environment = os.environ.get("MLFLOW_TRACKING_URI")
+        self.uri = local_uri if local else from_environment or tracking.uri or local_uri
+        self.named_by = "MLFLOW_TRACKING_URI" if from_environment else "tracking.uri"
         self.is_local = self.uri == local_uri
+        own_name = None if self.is_local else tracking.project
+        self.experiment_name = tracking.experiment or own_name or DEFAULT_EXPERIMENT
+        self._experiment_names = {self.experiment_name}
         if self.is_local and not create and not database.exists():
             raise TabfitError(f"There are no runs in {self.folder} yet. Start with `tabfit train`.")
         with store_errors():
@@ -80,13 +90,17 @@ class Store:
     def lock(self) -> FileLock:
         return FileLock(scratch_folder() / "store.lock", is_singleton=True)
 
-    def experiment_id(self, name: str) -> str:
+    def experiment_id(self, name: str | None = None) -> str:
+        """That of the project's default experiment, or of the one named. It is made if need be."""
+        name = name or self.experiment_name
+        self._experiment_names.add(name)
         with self.lock():
             experiment = self.client.get_experiment_by_name(name)
             if experiment is None:
                 location = (self.folder / ARTIFACTS).as_uri() if self.is_local else None
+                kind = {"mlflow.experimentKind": "custom_model_development"}
                 return self.client.create_experiment(
-                    name, location, {"mlflow.experimentKind": "custom_model_development"}
+                    name, location, kind | {tags.PROJECT: digest(self.experiment_name)}
                 )
         if experiment.lifecycle_stage != "active":
             raise TabfitError(
@@ -95,20 +109,33 @@ class Store:
             )
         return experiment.experiment_id
 
-    def runs(self, *conditions: str, page: int = 1000) -> Iterator[Run]:
-        """tabfit's runs in all experiments, the newest first."""
-        experiments = [found.experiment_id for found in self.client.search_experiments()]
+    def experiments(self) -> list[Experiment]:
+        """The project's: all in its own store, and in a shared one those that it named or made."""
+        made = (
+            None if self.is_local else f"tags.`{tags.PROJECT}` = '{digest(self.experiment_name)}'"
+        )
+        found = page = self.client.search_experiments(filter_string=made)
+        while page.token:
+            page = self.client.search_experiments(filter_string=made, page_token=page.token)
+            found += page
+        lacking = self._experiment_names - {experiment.name for experiment in found}
+        named = filter(None, map(self.client.get_experiment_by_name, lacking))
+        return [*found, *(other for other in named if other.lifecycle_stage == "active")]
+
+    def runs(self, *conditions: str, page: int = 1000, by: str = "start_time") -> Iterator[Run]:
+        """The project's runs, the newest first."""
+        experiments = [found.experiment_id for found in self.experiments()]
         query, token = " and ".join([f"tags.`{tags.VERSION}` != ''", *conditions]), None
         while experiments:
             found = self.client.search_runs(
-                experiments, query, ViewType.ACTIVE_ONLY, page, page_token=token
+                experiments, query, ViewType.ACTIVE_ONLY, page, [f"attributes.{by} DESC"], token
             )
             yield from found
             if not (token := found.token):
                 return
 
-    def newest(self, *conditions: str) -> Run | None:
-        return next(self.runs(*conditions, page=1), None)
+    def newest(self, *conditions: str, by: str = "start_time") -> Run | None:
+        return next(self.runs(*conditions, page=1, by=by), None)
 
     def run(self, run_id: str) -> Run | None:
         with unless_absent():
@@ -128,7 +155,7 @@ class Store:
         except MlflowException:
             raise TabfitError(
                 f"The MLflow server at {address.netloc.rpartition('@')[2]} does not answer. Start "
-                "it, or unset MLFLOW_TRACKING_URI to use the project's own store."
+                f"it, or unset {self.named_by} to use the project's own store."
             ) from None
 
     def _close_abandoned_runs(self) -> None:

@@ -30,6 +30,12 @@ EVALUATION = "tabfit.evaluation"
 # On a sweep's run: what makes it the same sweep, and the run id of each table's winner.
 SWEEP = "tabfit.sweep"
 WINNERS = "tabfit.winner"
+WINNER_NAMES = "tabfit.winner_name"
+# On a trial: "true" if it won the last sweep that it was in.
+IS_WINNER = "tabfit.is_winner"
+
+# On an experiment: a digest of the default experiment's name, of the project that made it.
+PROJECT = "tabfit.project"
 
 # MLflow's own.
 PARENT = "mlflow.parentRunId"

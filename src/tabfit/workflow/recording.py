@@ -109,10 +109,10 @@ class Recorder:
         except TabfitError as error:
             if self._store.is_local:
                 raise
-            self._store = Store(local=True)
+            named_by, self._store = self._store.named_by, Store(local=True)
             self.fallback_note = (
                 f"{error} What was trained is recorded in the project's own store; unset "
-                "MLFLOW_TRACKING_URI to use it."
+                f"{named_by} to use it."
             )
             self._in_run(job, None, log, status)
 

@@ -31,6 +31,7 @@ def train(
     build_model(settings)  # It checks its settings, so that a mistake leaves no run behind.
     job = Job(settings, inputs, fingerprint(settings, inputs.data_digest), name, command)
     with store.lock(), store.writing():
+        store.experiment_id(settings.tracking.experiment)
         run = _interrupted_run(store, job) or start_run(store, job)
     recorder = Recorder(store)
     with run.ended_by_errors():
