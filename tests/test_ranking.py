@@ -51,7 +51,8 @@ def test_quantile_models_are_ranked_and_promoted_by_pinball_loss(cli):
             "pinball@0.5",
             "pinball@0.9",
         ]
-    assert "no score by pinball@0.5" in cli("promote", "latest").err
+    # The champion has no score by this metric, so it is given one.
+    assert "rows that neither fit has seen" in cli("promote", "latest").out
     cli("compare", "--metric", "pinbal", fails="Did you mean 'pinball@0.")
 
 
@@ -66,7 +67,7 @@ def test_a_sweep_over_losses_keeps_the_metric_of_its_fixed_settings(cli):
 
     # The same model as the loser's, but it asks to be judged by MAE, which the champion has too.
     cli("train", "model.loss=absolute")
-    assert "Not compared" not in cli("promote", "latest").err
+    assert re.search("same validation rows: MAE .*95% range", cli("promote", "latest").out)
     cli("adopt", by_mae)
     assert Composer(Path.cwd()).compose().metric == "rmse"
 

@@ -35,7 +35,8 @@ def config() -> None:
 
     composer = Composer(Path.cwd())
     settings = composer.compose()
-    follow_user_stages(Path.cwd(), [project.data_file(settings.data.path)])
+    tables = filter(None, (settings.data.path, settings.data.test_path))
+    follow_user_stages(Path.cwd(), [project.data_file(path) for path in tables])
     name, command = describe(settings, composer)
     digests = {"data": data_digest(settings.data)} | stage_digests(settings)
     resolved = settings.model_dump() | {
@@ -74,18 +75,18 @@ def featurize() -> None:
 def train() -> None:
     import numpy as np
 
-    from tabfit.predictor.storage import save_predictor
     from tabfit.tracking.store import Store
     from tabfit.workflow import training
+    from tabfit.workflow.inputs import fingerprint
+    from tabfit.workflow.pipeline_run import save_training
+    from tabfit.workflow.recording import Job
 
-    run = _resolved()["run"]
-    trained = training.train(
-        Store(), _settings(), _inputs(), run["name"], run["command"], project.MODEL
-    )
+    settings, inputs, run = _settings(), _inputs(), _resolved()["run"]
+    job = Job(settings, inputs, fingerprint(settings, inputs.data_digest), **run)
+    trained = training.train(Store(), settings, inputs, job.name, job.command, project.MODEL)
     with replacing(project.TRAINING) as draft:
-        save_predictor(trained.predictor, draft)
+        save_training(trained, job, draft)
         np.save(draft / HELD_OUT.name, trained.predictions)
-        (draft / OUTCOME.name).write_text(trained.outcome.model_dump_json(), encoding="utf-8")
     say(f"Trained {trained.outcome.run_name} (run {trained.outcome.run_id}).")
 
 

@@ -71,9 +71,13 @@ def build_parser() -> argparse.ArgumentParser:
     compare = command("compare", "cli.runs", "Rank finished runs by validation error.")
     compare.add_argument("--top", type=int, default=20, metavar="N")
     compare.add_argument("--metric", metavar="NAME", help="such as mae (default: each run's own)")
-    promote = command("promote", "cli.runs", "Register a run's model as the champion.")
-    promote.add_argument("run", nargs="?", metavar="RUN", help=RUN)
-    promote.add_argument("--force", action="store_true", help="even if it loses")
+    purpose = "Make a run's model the champion, if it is sound and no worse; or roll back."
+    promote = command("promote", "cli.promote", purpose)
+    promote.add_argument(
+        "run", nargs="?", metavar="RUN", help=f"{RUN}; to roll back, previous or models:/NAME/1"
+    )
+    promote.add_argument("--on", type=Path, metavar="FILE", help="compare on these rows instead")
+    promote.add_argument("--force", action="store_true", help="even if it would be declined")
     adopt = command("adopt", "cli.runs", "Write a run's settings into params.yaml.")
     adopt.add_argument("run", nargs="?", metavar="RUN", help=RUN)
 

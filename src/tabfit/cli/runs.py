@@ -1,8 +1,7 @@
-"""`tabfit compare`, `promote` and `adopt`."""
+"""`tabfit compare` and `adopt`."""
 
 from argparse import Namespace
 
-import tabfit
 from tabfit.errors import TabfitError, counted, suggestion
 from tabfit.metrics import METRICS
 from tabfit.settings.compose import Composer
@@ -12,14 +11,23 @@ from tabfit.settings.params import read_params, write_params
 from tabfit.settings.project import PARAMS, SHIPPED, project_folder
 from tabfit.settings.schema import key_path
 from tabfit.terminal import note, say
-from tabfit.tracking import registry, tags
+from tabfit.tracking import registry
 from tabfit.tracking.ranking import metric_key, ranking_text, rankings
 from tabfit.tracking.runs import FINISHED_WITH_MODEL
 from tabfit.tracking.store import Store
+from tabfit.workflow.pipeline_run import has_training, record_training
+
+
+def project_store() -> Store:
+    """With the run of the pipeline's model in it, even in a fresh clone or on a new server."""
+    if not has_training(project := project_folder()):
+        return Store(create=False)
+    record_training(store := Store(), project)
+    return store
 
 
 def compare(arguments: Namespace) -> None:
-    runs, metric = list(Store(create=False).runs(*FINISHED_WITH_MODEL)), arguments.metric
+    runs, metric = list(project_store().runs(*FINISHED_WITH_MODEL)), arguments.metric
     if not runs:
         raise TabfitError("No run has finished yet.")
     ranked = rankings(runs, None if metric == "auto" else metric)
@@ -32,28 +40,8 @@ def compare(arguments: Namespace) -> None:
         note(f"Left out {counted(lacking, 'run')} without {metric}.")
 
 
-def promote(arguments: Namespace) -> None:
-    store = Store(create=False)
-    run = registry.find_run(store, arguments.run or "latest")
-    if not arguments.force:
-        note(*registry.check_promotion(store, run))
-    tabfit.load(run.info.run_id)  # A champion that works is never given up for one that does not.
-    uri = registry.promote(store, run)
-    say(
-        f"{run.info.run_name} (run {run.info.run_id}) is now {uri}.",
-        "Use it with --model champion.",
-    )
-    if warning := run.data.tags.get(tags.WARNING):
-        note(f"Warning: {warning}")
-    if run.data.tags.get(tags.REFITTED) == "false":
-        note(
-            f"It has not seen the newest rows. `tabfit adopt {run.info.run_id[:8]}` and "
-            "`dvc repro` refit it."
-        )
-
-
 def adopt(arguments: Namespace) -> None:
-    store, path = Store(create=False), project_folder() / PARAMS
+    store, path = project_store(), project_folder() / PARAMS
     run = registry.find_run(store, arguments.run or "latest")
     settings, composer = registry.load_outcome(store, run).settings, Composer(path.parent)
     changes, params = changed_settings(settings, composer.without_params()), read_params(path)

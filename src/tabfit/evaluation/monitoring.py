@@ -137,7 +137,7 @@ def evaluate_source(
         )
     profiles = [profile for profile in profiles if profile.metric == metric.key]
     comparisons = sorted(
-        _compare(predictor, profiles, found, is_new, metric), key=lambda c: -c.rows
+        compare_with_reference(predictor, profiles, found, is_new, metric), key=lambda c: -c.rows
     )
     if profiles and not comparisons:
         notes.append(f"It takes at least {BLOCK_ROWS} rows to judge.")
@@ -218,7 +218,7 @@ def _weights(rows: Rows, schema: Schema) -> np.ndarray:
     return rows.values.get(schema.name_of("weight") or "", np.ones(len(rows)))
 
 
-def _compare(
+def compare_with_reference(
     predictor: Predictor,
     profiles: list[ErrorProfile],
     found: Predicted,

@@ -20,6 +20,8 @@ class Outcome(Record):
     settings: Settings
     metrics: Metrics
     curves: dict[str, list[tuple[int, float]]]
+    val_jackknives: dict[str, list[float]] = {}
+    """By metric key: the validation error without each block of rows in turn."""
     metric: str = "rmse"
     """The name of the metric that ranks the run."""
     metric_label: str = "RMSE"

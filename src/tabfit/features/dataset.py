@@ -39,6 +39,7 @@ class Metadata(FrozenRecord):
     features: Features
     profiles: dict[str, Profile]
     warnings: list[str]
+    leak: list[str] = []
     newest: tuple[str, float] | None = None
 
 
@@ -168,6 +169,7 @@ def featurize(prepared: Prepared, settings: Settings, folder: Path | None = None
         split=prepared.split,
         features=Features.model_validate(features.model_dump()),  # Without the table's history.
         profiles={name: Profile.fit(sample.rows.values[name]) for name in features.number_columns},
+        leak=leak,
         warnings=[
             *prepared.split.warnings,
             *([leak_warning(leak, settings)] if leak else []),

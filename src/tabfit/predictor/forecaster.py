@@ -41,7 +41,7 @@ class Forecaster(Predictor):
         assert isinstance(network, ForecastEnsemble)
         return network
 
-    def transformer(self, history: Rows) -> Callable[[Rows], Matrix]:
+    def transformer(self, history: Rows, origin: float | None = None) -> Callable[[Rows], Matrix]:
         step, stored = self.network.step, self.network.history
         series = series_of(history, step.groups)
         codes, keys = step.codes_of(series.keys), pd.Index(series.keys, dtype=object)
@@ -57,6 +57,8 @@ class Forecaster(Predictor):
         floors[given.series[given.y < 0]] = -np.inf
         anchors = panel.first + 1
         anchors[known] = stored.ends(codes[known])
+        if origin is not None:
+            anchors[:] = step.timeline.ticks(np.array([origin]))
 
         def transform(rows: Rows) -> Matrix:
             if np.isnan(seconds := rows.values[step.datetime]).any():

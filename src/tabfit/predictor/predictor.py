@@ -182,8 +182,11 @@ class Predictor:
         for cells, rows in parser.batches():
             yield Batch(cells, rows, transform(rows))
 
-    def transformer(self, history: Rows) -> Callable[[Rows], Matrix]:
-        """For the batches of one input, whose columns of history are given."""
+    def transformer(self, history: Rows, origin: float | None = None) -> Callable[[Rows], Matrix]:
+        """For the batches of one input, whose columns of history are given.
+
+        A model that forecasts known rows in turns starts from `origin`, a time, if one is given.
+        """
         return self.features.with_history(history).transform
 
     def future_rows(self) -> Rows:

@@ -1,5 +1,6 @@
 """A batch of typed rows."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -74,6 +75,16 @@ class Rows:
             else:
                 rows.values[name] = cells.to_numpy()
         return rows
+
+    @classmethod
+    def pick(cls, batches: Iterable["Rows"], index: np.ndarray) -> "Rows":
+        """The rows at these ascending positions."""
+        parts, start = [], 0
+        for rows in batches:
+            low, high = np.searchsorted(index, [start, start + len(rows)])
+            parts.append(rows.take(index[low:high] - start))
+            start += len(rows)
+        return cls.join(parts)
 
     @classmethod
     def join(cls, batches: list["Rows"]) -> "Rows":

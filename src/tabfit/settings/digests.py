@@ -20,7 +20,10 @@ STAGES = ("prepare", "featurize", "train", "evaluate")
 # The first stage that a file can affect, by the first pattern that matches. Any other file counts
 # for `prepare`, so a new one can cause a needless rerun, but never a stale result.
 FIRST_STAGE = {
-    None: ("cli/*", "sweeps/*", "estimator.py", "*/decay.py", "*/notebook.py", "*/monitoring.py"),
+    None: (
+        *("cli/*", "sweeps/*", "promotion/*", "estimator.py"),
+        *("*/decay.py", "*/notebook.py", "*/monitoring.py"),
+    ),
     "evaluate": (
         *("*/report*", "*/plots.py", "*/canvas.py", "*/diagnostics.py", "*/verdict.py"),
         *("*/segments.py", "*/importance.py"),

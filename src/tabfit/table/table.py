@@ -56,12 +56,7 @@ class Table:
 
     def take(self, index: np.ndarray) -> Rows:
         """The rows at these ascending positions."""
-        parts, start = [], 0
-        for rows in self.batches():
-            low, high = np.searchsorted(index, [start, start + len(rows)])
-            parts.append(rows.take(index[low:high] - start))
-            start += len(rows)
-        return Rows.join(parts)
+        return Rows.pick(self.batches(), index)
 
 
 def row_hashes(rows: Rows) -> np.ndarray:

@@ -21,7 +21,7 @@ from tabfit.settings.digests import package_sources
 LOADER = "tabfit_model"
 # The rest of the package travels with each model.
 NOT_CARRIED = (
-    *("cli/", "sweeps/", "workflow/", "tracking/", "evaluation/"),
+    *("cli/", "sweeps/", "promotion/", "workflow/", "tracking/", "evaluation/"),
     *("fitting/", "models/", "training/", "__main__.py", "estimator.py", "stages.py"),
 )
 REQUIREMENTS = [

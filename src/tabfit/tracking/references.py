@@ -16,7 +16,7 @@ def load(reference: str | PathLike[str] | None = None) -> Predictor:
     """A saved model, with `predict` and `predict_interval`. By default, results/model."""
     folder = finished(project_folder() / MODEL if reference is None else Path(reference))
     is_name = isinstance(reference, str) and re.fullmatch(
-        r"latest|champion|[0-9a-f]{6,32}|models:/.+|runs:/.+", reference
+        r"latest|champion|previous|[0-9a-f]{6,32}|models:/.+|runs:/.+", reference
     )
     if folder.is_dir() and not (is_name and not (folder / "MLmodel").exists()):
         return load_predictor(folder)

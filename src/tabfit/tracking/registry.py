@@ -12,16 +12,31 @@ from mlflow.exceptions import MlflowException
 from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 
 from tabfit.errors import TabfitError
-from tabfit.evaluation.outcome import BASELINES, Outcome
-from tabfit.objectives import Objective
-from tabfit.table.summary import cell_text
+from tabfit.evaluation.outcome import Outcome
 from tabfit.tracking import store_errors, tags
-from tabfit.tracking.ranking import error_name, metric_key, run_error
 from tabfit.tracking.store import FINISHED, Store, unless_absent
 
-CHAMPION = "champion"
-OUTCOME = "outcome.json"
+CHAMPION, PREVIOUS = "champion", "previous"
+OUTCOME, ROWS = "outcome.json", "rows.npz"
 WORK = (tags.MODEL, tags.SWEEP)
+
+
+def find_version(store: Store, reference: str) -> ModelVersion | None:
+    """The version that `previous` or a `models:/NAME…` URI names. None for any other reference."""
+    uri = f"models:/{champion_name(store)}@{PREVIOUS}" if reference == PREVIOUS else reference
+    if not (match := re.fullmatch(r"models:/(.+)([@/])([^@/]+)", uri)):
+        return None
+    client, name, (mark, label) = store.client, registered_name(match[1]), match.groups()[1:]
+    with unless_absent():
+        if mark == "@":
+            return client.get_model_version_by_alias(name, label)
+        if label != "latest":
+            return client.get_model_version(name, label)
+        if versions := client.get_registered_model(name).latest_versions:
+            return max(versions, key=lambda version: int(version.version))
+    known = champion_name(store)
+    hint = "" if name == known else f" This project's model is named {known}."
+    raise TabfitError(f"The registry has no {uri}.{hint}")
 
 
 def find_run(store: Store, reference: str) -> Run:
@@ -30,7 +45,9 @@ def find_run(store: Store, reference: str) -> Run:
         run = champion_run(store, champion_name(store))
     elif reference == "latest":
         run = _newest_work(store)
-    elif len(reference) == 32:
+    elif version := find_version(store, reference):
+        run = store.run(version.run_id or "none")
+    elif len(reference := reference.removeprefix("runs:/").partition("/")[0]) == 32:
         run = store.run(reference)
     else:
         matches = [run for run in store.runs() if run.info.run_id.startswith(reference)]
@@ -90,26 +107,24 @@ def downloaded_model(store: Store, reference: str, as_scored: bool = False) -> I
 
 def _model_location(store: Store, reference: str, as_scored: bool) -> str:
     client = store.client
-    if match := re.fullmatch(r"models:/(.+)([@/])([^@/]+)", reference):
-        name, mark, version = match.groups()
-        if mark == "@":
-            version = client.get_model_version_by_alias(name, version).version
-        elif version == "latest":
-            versions = client.get_registered_model(name).latest_versions
-            version = max((entry.version for entry in versions), key=int)
-        return client.get_model_version_download_uri(name, str(version))
+    if reference == CHAMPION and version_with_alias(store, name := champion_name(store)):
+        reference = f"models:/{name}@{CHAMPION}"  # It serves even if its run has been deleted.
+    if version := find_version(store, reference):
+        return client.get_model_version_download_uri(version.name, str(version.version))
     model_id = reference.removeprefix("models:/")
     if model_id == reference:
-        known = find_run(store, reference.removeprefix("runs:/").partition("/")[0]).data.tags
+        known = find_run(store, reference).data.tags
         model_id = (as_scored and known.get(tags.SCORED_MODEL)) or known[tags.MODEL]
     return client.get_logged_model(model_id).artifact_location
 
 
+def read_artifact(store: Store, run_id: str, name: str) -> bytes:
+    with TemporaryDirectory() as folder, store_errors():
+        return Path(store.client.download_artifacts(run_id, name, folder)).read_bytes()
+
+
 def load_outcome(store: Store, run: Run) -> Outcome:
-    with TemporaryDirectory() as folder:
-        with store_errors():
-            path = store.client.download_artifacts(run.info.run_id, OUTCOME, folder)
-        return Outcome.model_validate_json(Path(path).read_bytes())
+    return Outcome.model_validate_json(read_artifact(store, run.info.run_id, OUTCOME))
 
 
 def registered_name(experiment: str) -> str:
@@ -140,48 +155,3 @@ def champion_run(store: Store, name: str) -> Run | None:
     with unless_absent():
         return store.run(store.client.get_model_version_by_alias(name, CHAMPION).run_id or "")
     return None
-
-
-def check_promotion(store: Store, run: Run) -> list[str]:
-    """Refuse a run that loses, by its own metric, to the best constant or to the champion.
-
-    Returns notes on what could not be compared.
-    """
-    key, notes = metric_key(run), []
-    figure, error = error_name(run.data.metrics, key), run_error(run, key)
-    if error is None:
-        raise TabfitError(
-            f"Not promoted: {run.info.run_name} has no {figure}. --force promotes it."
-        )
-    constant = Objective.named(run.data.params["model.loss"]).constant_name
-    rivals = {constant: run.data.metrics.get(f"baseline_mean_{figure}")}
-    rivals[BASELINES["naive"]] = run.data.metrics.get(f"baseline_naive_{figure}")
-    if champion := champion_run(store, name_of_run(store, run)):
-        label = f"the champion, {champion.info.run_name}"
-        if champion.data.tags.get(tags.TASK) != run.data.tags[tags.TASK]:
-            notes.append(f"Not compared with {label}, which was scored on other rows.")
-        elif (rival := run_error(champion, key)) is None:
-            notes.append(f"Not compared with {label}, which has no score by {key}.")
-        else:
-            rivals[label] = rival
-    for label, rival in rivals.items():
-        if rival is not None and error > rival:
-            raise TabfitError(
-                f"Not promoted: {run.info.run_name} has {figure} {cell_text(error)}, and loses "
-                f"to {label} ({cell_text(rival)}). --force promotes it all the same."
-            )
-    return notes
-
-
-def promote(store: Store, run: Run) -> str:
-    """Register the run's model as the champion, and return the URI that names it."""
-    client, name, model_id = store.client, name_of_run(store, run), run.data.tags[tags.MODEL]
-    try:
-        client.create_registered_model(name)
-    except MlflowException as error:
-        if error.error_code != "RESOURCE_ALREADY_EXISTS":
-            raise
-    location = client.get_logged_model(model_id).artifact_location
-    version = client.create_model_version(name, location, run.info.run_id, model_id=model_id)
-    client.set_registered_model_alias(name, CHAMPION, version.version)
-    return f"models:/{name}@{CHAMPION}"

@@ -37,12 +37,17 @@ class RunLog:
 
     @classmethod
     def start(
-        cls, store: Store, experiment_id: str, name: str, tagged: Mapping[str, str]
+        cls,
+        store: Store,
+        experiment_id: str,
+        name: str,
+        tagged: Mapping[str, str],
+        start_time: int | None = None,
     ) -> "RunLog":
         everything = _origin_tags() | {tags.PROCESS: own_identity(), **tagged}
         everything = {key: without_passwords(text) for key, text in everything.items()}
         name = without_passwords(name)
-        run = store.client.create_run(experiment_id, tags=everything, run_name=name)
+        run = store.client.create_run(experiment_id, start_time, everything, name)
         return cls(store, run.info.run_id, experiment_id, name)
 
     @classmethod
@@ -50,6 +55,7 @@ class RunLog:
         """The log of an earlier run, or None if that is gone."""
         if (run := store.run(run_id)) is None:
             return None
+        run_id = run.info.run_id
         log = cls(store, run_id, run.info.experiment_id, run.info.run_name or "")
         if running:
             log.tag(tags.PROCESS, own_identity())

@@ -1,6 +1,7 @@
 """The project's MLflow store, or the one that `tracking.uri` or MLFLOW_TRACKING_URI names."""
 
 import os
+import re
 import sqlite3
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, nullcontext
@@ -141,7 +142,9 @@ class Store:
         with unless_absent():
             run = self.client.get_run(run_id)
             return run if run.info.lifecycle_stage == "active" else None
-        return None
+        # The pipeline's files name their run by its id in the store that first had it.
+        is_id = re.fullmatch("[0-9a-f]{32}", run_id)
+        return self.newest(FINISHED, f"tags.`{tags.FIRST_RUN}` = '{run_id}'") if is_id else None
 
     def check_server(self) -> None:
         """Fail within seconds if the server is down, where MLflow would retry for minutes."""

@@ -13,11 +13,28 @@ METRIC = "tabfit.metric"
 # Equal for runs with the same settings, data and code.
 FINGERPRINT = "tabfit.fingerprint"
 MODEL = "tabfit.model_id"
-# A trial's first model, which stays when the winner's is refitted.
+# The fit that was scored on the test rows. It stays when the run's model is refitted with them.
 SCORED_MODEL = "tabfit.scored_model_id"
 # Only where the newest rows are test rows: "true" once the model has seen them, else "false".
 REFITTED = "tabfit.refitted_with_test_rows"
 REPORTED = "tabfit.reported"
+# The id of the run whose files say which rows this one used. A sweep's trials share one.
+ROWS = "tabfit.rows_run_id"
+# As JSON, the columns that give the target away.
+LEAK = "tabfit.leak"
+# On a run that was recorded from the pipeline's files: its id in the store that first had it.
+FIRST_RUN = "tabfit.first_run_id"
+
+# On a registered version, beside the run's LEAK, WARNING and METRIC.
+COMPARED_WITH = "tabfit.compared_with"
+COMPARED_ON = "tabfit.compared_on"
+ERRORS = "tabfit.errors"
+DIFFERENCE = "tabfit.difference"
+# The reason for declining it that --force overruled.
+FORCED = "tabfit.forced"
+# The version that took its place.
+ROLLED_BACK = "tabfit.rolled_back_to"
+OF_A_PROMOTION = (COMPARED_ON, ERRORS, DIFFERENCE, FORCED, ROLLED_BACK)
 
 # On the run of an evaluation: the model's run and its registered versions. Both it and those
 # versions get the verdict.

@@ -9,6 +9,7 @@ from functools import cached_property
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from tabfit.evaluation.row_record import RowRecord
 from tabfit.features.dataset import Dataset, featurize
 from tabfit.prepared import Prepared, prepare
 from tabfit.processes import has_ended, own_identity
@@ -35,6 +36,10 @@ class Inputs:
     @property
     def messages(self) -> list[str]:
         return [*self.prepared.notes, self.prepared.split.description]
+
+    @cached_property
+    def row_record(self) -> bytes:
+        return RowRecord.of(self.prepared.table, self.dataset).to_bytes()
 
     @cached_property
     def task(self) -> str:

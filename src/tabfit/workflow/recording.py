@@ -22,7 +22,7 @@ from tabfit.settings.schema import Settings
 from tabfit.terminal import without_passwords
 from tabfit.tracking import tags
 from tabfit.tracking.model_folder import write_model
-from tabfit.tracking.registry import OUTCOME
+from tabfit.tracking.registry import OUTCOME, ROWS
 from tabfit.tracking.runs import RunLog
 from tabfit.tracking.store import Store
 from tabfit.workflow.inputs import Inputs
@@ -40,7 +40,7 @@ class Job:
     parent_id: str | None = None
 
 
-def start_run(store: Store, job: Job) -> RunLog:
+def run_tags(job: Job) -> dict[str, str]:
     settings, inputs = job.settings, job.inputs
     tagged = {
         tags.FINGERPRINT: job.fingerprint,
@@ -51,14 +51,25 @@ def start_run(store: Store, job: Job) -> RunLog:
     }
     if warnings := inputs.dataset.metadata.warnings:
         tagged[tags.WARNING] = tagged[tags.NOTE] = " ".join(warnings)
+    if leak := inputs.dataset.metadata.leak:
+        tagged[tags.LEAK] = json.dumps(leak, ensure_ascii=False)
     if inputs.prepared.split.needs_refit:
         tagged[tags.REFITTED] = "false"
     if job.parent_id:
         tagged[tags.PARENT] = job.parent_id
-    run = RunLog.start(store, store.experiment_id(settings.tracking.experiment), job.name, tagged)
-    run.log(params=settings.flat())
-    run.log_data(settings.data.path, inputs.data_digest)
+    return tagged
+
+
+def start_run(store: Store, job: Job) -> RunLog:
+    experiment_id = store.experiment_id(job.settings.tracking.experiment)
+    run = RunLog.start(store, experiment_id, job.name, run_tags(job))
+    describe_run(run, job.settings, job.inputs.data_digest)
     return run
+
+
+def describe_run(run: RunLog, settings: Settings, data_digest: str) -> None:
+    run.log(params=settings.flat())
+    run.log_data(settings.data.path, data_digest)
 
 
 def check_uploads(run: RunLog, settings: Settings) -> None:
@@ -81,6 +92,7 @@ class Recorder:
     def __init__(self, store: Store) -> None:
         self._store = store
         self.fallback_note: str | None = None
+        self._row_holders: dict[tuple[str, bytes], str] = {}
 
     def record(
         self,
@@ -89,11 +101,24 @@ class Recorder:
         predictor: Predictor,
         run: RunLog | None = None,
         folder: Path | None = None,
+        scored: Predictor | None = None,
     ) -> None:
-        """In `run` or in a new one, whose id goes into `outcome`. `folder` gets the model too."""
+        """In `run` or in a new one, whose id goes into `outcome`. `folder` gets the model too.
+
+        `scored` is the fit before the refit, if there was one.
+        """
+
+        def log(run: RunLog) -> None:
+            # A sweep's trials share the record of their rows, which can be large.
+            if (key := (run.store.uri, job.inputs.row_record)) not in self._row_holders:
+                run.log_files({ROWS: job.inputs.row_record})
+                self._row_holders[key] = run.id
+            run.tag(tags.ROWS, self._row_holders[key])
+            log_training(run, outcome, predictor, folder, scored)
+
         outcome.command = without_passwords(job.command)
         with _saved_meanwhile(predictor):
-            self._in_run(job, run, lambda run: _log_training(run, outcome, predictor, folder))
+            self._in_run(job, run, log)
 
     def record_failure(self, job: Job, error: TabfitError) -> None:
         self._in_run(job, None, lambda run: run.tag(tags.ERROR, str(error)), "FAILED")
@@ -146,8 +171,16 @@ def _log_model(run: RunLog, predictor: Predictor, folder: Path | None = None) ->
         return run.log_model(folder)
 
 
-def _log_training(run: RunLog, outcome: Outcome, predictor: Predictor, folder: Path | None) -> None:
+def log_training(
+    run: RunLog,
+    outcome: Outcome,
+    predictor: Predictor,
+    folder: Path | None,
+    scored: Predictor | None,
+) -> None:
     outcome.run_id, outcome.run_name = run.id, run.name
+    if outcome.refitted and scored:  # First, as the last that is logged is the run's model.
+        run.tag(tags.SCORED_MODEL, _log_model(run, scored))
     model_id = _log_model(run, predictor, folder)
     texts = {
         "config.yaml": settings_yaml(outcome.settings),

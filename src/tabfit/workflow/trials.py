@@ -8,6 +8,7 @@ import numpy as np
 
 from tabfit.evaluation.baselines import constant_baseline, costly_baselines
 from tabfit.evaluation.outcome import Metrics, Outcome
+from tabfit.evaluation.paired import validation_jackknives
 from tabfit.evaluation.reference import with_reference
 from tabfit.evaluation.row_predictions import by_row
 from tabfit.evaluation.scoring import Scores, score
@@ -64,6 +65,7 @@ def score_trials(
             settings=settings,
             metrics=found.metrics | baselines | result.facts,
             curves=result.curves,
+            val_jackknives=validation_jackknives(result, dataset, {*METRICS.values(), metric}),
             metric=metric.name,
             metric_label=metric.label,
             subject_columns=subjects.columns if subjects else [],
