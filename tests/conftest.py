@@ -64,3 +64,10 @@ def example(tmp_path):
 
     shutil.copytree(ROOT / "data", tmp_path / "data")
     return tmp_path
+
+
+@pytest.fixture
+def no_reports(monkeypatch):
+    """Leave out the plots and the boosting baseline, which are most of a small run."""
+    monkeypatch.setattr("tabfit.workflow.reporting.evaluate", lambda *_: {})
+    monkeypatch.setattr("tabfit.workflow.training.add_costly_baselines", lambda *_: None)

@@ -131,9 +131,11 @@ def kill_family(process):
 
 
 @contextmanager
-def background(*command, cwd=None, log="background.log"):
+def background(*command, cwd=None, log="background.log", user=None):
     with Path(log).open("ab") as file:
-        process = psutil.Popen(list(map(str, command)), cwd=cwd, stdout=file, stderr=file)
+        process = psutil.Popen(
+            list(map(str, command)), cwd=cwd, stdout=file, stderr=file, user=user
+        )
     try:
         yield process
     finally:
@@ -141,10 +143,10 @@ def background(*command, cwd=None, log="background.log"):
 
 
 @contextmanager
-def mlflow_server(folder):
+def mlflow_server(folder, store="sqlite:///server.db"):
     folder.mkdir()
     url = f"http://127.0.0.1:{(port := free_port())}"
-    options = ["--backend-store-uri", "sqlite:///server.db", "--workers", 1, "--port", port]
+    options = ["--backend-store-uri", store, "--workers", 1, "--port", port]
     with background("mlflow", "server", "--host", "127.0.0.1", *options, cwd=folder) as process:
         wait_until(lambda: answers(f"{url}/health"))
         yield url, process

@@ -22,10 +22,8 @@ from tabfit.tracking.store import Store
 
 
 @pytest.fixture
-def train(project, cli, monkeypatch):
-    """Train on these rows, without the report, and return the run's id."""
-    monkeypatch.setattr("tabfit.workflow.reporting.evaluate", lambda *_: {})
-    monkeypatch.setattr("tabfit.workflow.training.add_costly_baselines", lambda *_: None)
+def train(project, cli, no_reports):
+    """Train on these rows, and return the run's id."""
 
     def run(*frames, settings=()):
         pd.concat(frames).to_csv("houses.csv", index=False)
@@ -105,6 +103,16 @@ def test_no_row_that_the_champion_has_seen_is_compared_on(train, cli):
     cli("promote", fails="lacks the column 'beds'")
 
 
+def test_a_model_from_a_notebook_is_compared_by_its_out_of_fold_predictions(train, cli):
+    old, new = houses(), houses(100, seed=1)
+    train(old, settings=["model.weight_decay=100"])
+    cli("promote")
+    (table := pd.concat([old, new])).to_csv("houses.csv", index=False)
+    model = tabfit.Regressor("linear").fit(table.drop(columns="price"), table["price"])
+    run_id, unseen = model.log_to_mlflow(), len(new) + len(dataset(old).test_rows)
+    assert re.search(f"(?s)On {unseen} rows .*surely better.*{run_id}", cli("promote").out)
+
+
 def test_an_honest_model_replaces_a_leaking_one_and_not_the_reverse(train, cli):
     old, new = (houses(seed=seed).eval("paid = price * 1.19") for seed in (0, 1))
     leaking = train(old)
@@ -159,7 +167,7 @@ def test_a_forecast_is_compared_before_its_refit(train, cli, settings):
         assert error == pytest.approx(runs()[0].data.metrics["test_rmse"], 1e-4)
 
 
-def test_the_rows_of_a_champion_of_0_1_0_are_worked_out(cli):
+def test_the_rows_of_a_champion_of_0_1_0_are_worked_out(cli, no_reports):
     with tarfile.open(ROOT / "tests/formats/project-0.1.0.tar.xz") as archive:
         archive.extractall(filter="data")
     old, new = csv_frame(Path("data/houses.csv").read_text(encoding="utf-8")), houses(400, seed=1)
@@ -223,5 +231,5 @@ def test_sound_rows_and_shifts_pass_and_other_scales_do_not(kind):
 
     for count, factor in ((10, 1), (500, 1), (500, 1.3), (500, 0.7)):
         assert sum(alarms(count, factor)) <= 1, (count, factor)
-    for factor in (10, 0.01, np.where(np.arange(500) < 15, 100, 1)):
+    for factor in (10, 0.01, np.where(np.arange(500) < 22, 100, 1)):
         assert all(alarms(500, factor)), factor

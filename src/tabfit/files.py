@@ -34,6 +34,13 @@ def finished(folder: Path) -> Path:
     return _previous(folder) if not folder.exists() and _previous(folder).exists() else folder
 
 
+def copy_linked_files(folder: Path) -> None:
+    """Put a copy in the place of each link, as MLflow loads no model whose files are links."""
+    for link in [path for path in folder.rglob("*") if path.is_symlink() and path.is_file()]:
+        with replacing(link) as draft:
+            shutil.copyfile(link, draft)
+
+
 def _remove_abandoned_drafts(target: Path) -> None:
     """Those of a process that was killed outright; they can be as large as the table."""
     for draft in target.parent.glob(f".{glob.escape(target.name)}.*.draft"):

@@ -5,7 +5,7 @@ from argparse import Namespace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from tabfit.files import replacing
+from tabfit.files import copy_linked_files, replacing
 from tabfit.settings import project
 from tabfit.terminal import printable, say
 
@@ -37,6 +37,7 @@ def config() -> None:
     settings = composer.compose()
     tables = filter(None, (settings.data.path, settings.data.test_path))
     follow_user_stages(Path.cwd(), [project.data_file(path) for path in tables])
+    copy_linked_files(project.MODEL)  # As `dvc pull` leaves them under cache.type=symlink.
     name, command = describe(settings, composer)
     digests = {"data": data_digest(settings.data)} | stage_digests(settings)
     resolved = settings.model_dump() | {
@@ -109,6 +110,7 @@ def evaluate() -> None:
         write_predictions(predictions, inputs.dataset, inputs.prepared.table, draft)
     project.keep_out_of_git(project.PREDICTIONS)
     reporting.add_to_run(outcome, files)
+    copy_linked_files(project.MODEL)  # DVC links them once `train` has ended.
     say(summary)
 
 

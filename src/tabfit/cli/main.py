@@ -77,6 +77,9 @@ def build_parser() -> argparse.ArgumentParser:
         "run", nargs="?", metavar="RUN", help=f"{RUN}; to roll back, previous or models:/NAME/1"
     )
     promote.add_argument("--on", type=Path, metavar="FILE", help="compare on these rows instead")
+    promote.add_argument(
+        "--if-better", action="store_true", help="exit 0 if it is merely no better"
+    )
     promote.add_argument("--force", action="store_true", help="even if it would be declined")
     adopt = command("adopt", "cli.runs", "Write a run's settings into params.yaml.")
     adopt.add_argument("run", nargs="?", metavar="RUN", help=RUN)

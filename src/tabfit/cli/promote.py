@@ -10,7 +10,7 @@ from mlflow.entities.model_registry import ModelVersion
 import tabfit
 from tabfit.cli.runs import project_store
 from tabfit.errors import TabfitError
-from tabfit.promotion import Declined
+from tabfit.promotion import Declined, NoBetter
 from tabfit.promotion.judging import Findings, judge
 from tabfit.terminal import note, say
 from tabfit.tracking import registry, tags
@@ -35,7 +35,13 @@ def promote(arguments: Namespace) -> None:
             f"Not promoted: the newest work is {version_uri(version)}, which was rolled back."
         )
     tabfit.load(run_id)  # A champion that works is never given up for one that does not.
-    findings, tagged = _judged(store, run, champion, arguments.on, arguments.force)
+    try:
+        findings, tagged = _judged(store, run, champion, arguments.on, arguments.force)
+    except Declined as reason:
+        if not (arguments.if_better and isinstance(reason, NoBetter)):
+            raise TabfitError(f"Not promoted: {reason} --force promotes it all the same.") from None
+        say(f"The champion stays: {reason}")
+        return
     with store.writing():
         version = register(store, name, run, tagged, "\n\n".join(findings.lines))
         make_champion(store, version, champion)
@@ -64,7 +70,7 @@ def _judged(
         judge(store, run, _run_of(store, champion) if champion else None, file, findings)
     except Declined as reason:
         if not is_forced:
-            raise TabfitError(f"Not promoted: {reason} --force promotes it all the same.") from None
+            raise
         tagged[tags.FORCED] = str(reason)
         findings.lines.append(f"Forced, although {reason}")
     finally:

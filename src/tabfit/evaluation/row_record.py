@@ -6,7 +6,7 @@ has been reordered, has grown, or has gained other columns.
 
 import io
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -74,14 +74,17 @@ class Sides(NamedTuple):
     is_used: np.ndarray
     """Whether the run trained or tested on it. A further copy of such a row is not."""
     is_left_out: np.ndarray
+    out_of_fold: np.ndarray
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class RowRecord:
     train: np.ndarray
     test: np.ndarray
     left_out: np.ndarray
     columns: dict[str, ColumnSummary]
+    out_of_fold: np.ndarray = field(default_factory=lambda: np.empty(0, np.float32))
+    """For a run without test rows, a prediction or NaN for each of `train`."""
 
     @classmethod
     def of(cls, table: Table, data: Dataset) -> Self:
@@ -101,6 +104,8 @@ class RowRecord:
         used = np.bincount(np.append(train, test) % (len(index) + 1), minlength=len(index))
         places = np.full(len(index) + 1, -1)
         places[test] = np.arange(len(test))
+        predictions = np.full(len(index) + 1, np.nan, np.float32)
+        predictions[train[: len(self.out_of_fold)]] = self.out_of_fold
         earlier = pd.Series(codes).groupby(codes, sort=False).cumcount().to_numpy()
         is_known = used[codes] > 0
         return Sides(
@@ -108,6 +113,7 @@ class RowRecord:
             test_place=places[codes],
             is_used=earlier < used[codes],
             is_left_out=np.isin(codes, left_out) & ~is_known,
+            out_of_fold=predictions[codes],
         )
 
     def __len__(self) -> int:
@@ -115,11 +121,13 @@ class RowRecord:
 
     def to_bytes(self) -> bytes:
         columns = np.array(json.dumps(self.columns))
-        np.savez(file := io.BytesIO(), self.train, self.test, self.left_out, columns)
+        np.savez(
+            file := io.BytesIO(), self.train, self.test, self.left_out, columns, self.out_of_fold
+        )
         return file.getvalue()
 
     @classmethod
     def from_bytes(cls, content: bytes) -> Self:
-        train, test, left_out, text = np.load(io.BytesIO(content)).values()
+        train, test, left_out, text, predictions = np.load(io.BytesIO(content)).values()
         columns = {name: ColumnSummary(*values) for name, values in json.loads(str(text)).items()}
-        return cls(train, test, left_out, columns)
+        return cls(train, test, left_out, columns, predictions)

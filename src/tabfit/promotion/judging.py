@@ -9,7 +9,7 @@ from tabfit.errors import TabfitError, counted, listing
 from tabfit.evaluation.outcome import BASELINES
 from tabfit.evaluation.paired import Difference
 from tabfit.objectives import Objective, ranking_metric
-from tabfit.promotion import Declined
+from tabfit.promotion import Declined, NoBetter
 from tabfit.promotion.contender import Contender, Files
 from tabfit.promotion.shared_rows import (
     FEWEST_ROWS,
@@ -65,11 +65,11 @@ def _against_baselines(run: Run) -> None:
     figure = error_name(metrics, metric_key(run))
     for name, label in (("mean", constant), ("naive", BASELINES["naive"])):
         if metrics[figure] > (rival := metrics.get(f"baseline_{name}_{figure}", metrics[figure])):
-            raise _loses(run, figure, metrics[figure], label, rival)
+            raise Declined(_loses(run, figure, metrics[figure], label, rival))
 
 
-def _loses(run: Run, figure: str, error: float, label: str, rival: float) -> Declined:
-    return Declined(
+def _loses(run: Run, figure: str, error: float, label: str, rival: float) -> str:
+    return (
         f"{run.info.run_name} has {figure} {cell_text(error)}, and loses to {label} "
         f"({cell_text(rival)})."
     )
@@ -191,7 +191,7 @@ def _on_shared_rows(
     elif difference.change > 0:
         raise _loses_to_champion(challenger, champion, metric.label, difference)
     elif high > LARGEST_RISK:
-        raise Declined(
+        raise NoBetter(
             f"there are too few rows to tell it from the champion: it may be {high:.0%} worse. "
             f"Wait for more, or {OTHER_ROWS}"
         )
@@ -211,4 +211,4 @@ def _loses_to_champion(
     challenger: Contender, champion: Contender, figure: str, found: Difference
 ) -> Declined:
     label = f"the champion, {champion.name}"
-    return _loses(challenger.run, figure, found.challenger, label, found.champion)
+    return NoBetter(_loses(challenger.run, figure, found.challenger, label, found.champion))

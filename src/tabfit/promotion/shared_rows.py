@@ -115,10 +115,12 @@ class SharedRows:
                 )
 
     def held_out(self, whole_file: bool) -> np.ndarray:
-        """A mask of the challenger's test rows or, if there are none, of all that it never saw."""
+        """A mask of the challenger's test rows, else its validation rows, else all it never saw."""
         challenger = self.challenger
         if not whole_file and (is_test := challenger.rows.test_place >= 0).any():
             return is_test & ~challenger.has_seen
+        if not whole_file and (is_validated := ~np.isnan(challenger.rows.out_of_fold)).any():
+            return is_validated
         return challenger.view.is_usable & ~challenger.has_seen & ~challenger.rows.is_left_out
 
     def difference(self, mask: np.ndarray) -> Difference:
@@ -131,6 +133,8 @@ class SharedRows:
             order = np.argsort(rows[0].values[time], kind="stable")
             origin = float(rows[0].values[time][order[0]])
         first, second = (s.view.predict(r, origin)[0] for s, r in zip(sides, rows, strict=True))
+        stored = self.challenger.rows.out_of_fold[positions]
+        first = first._replace(predictions=np.where(np.isnan(stored), first.predictions, stored))
         # The challenger's reading of the targets and the weights holds for both.
         pair = [first.take(order), first._replace(predictions=second.predictions).take(order)]
         errors = [self.metric(*found) for found in pair]

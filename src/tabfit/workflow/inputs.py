@@ -4,10 +4,12 @@ import hashlib
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from tempfile import TemporaryDirectory
+
+import numpy as np
 
 from tabfit.evaluation.row_record import RowRecord
 from tabfit.features.dataset import Dataset, featurize
@@ -37,9 +39,17 @@ class Inputs:
     def messages(self) -> list[str]:
         return [*self.prepared.notes, self.prepared.split.description]
 
+    def row_record(self, predictions: np.ndarray | None = None) -> RowRecord:
+        """Without test rows, it keeps these out-of-fold predictions, one for each row."""
+        if predictions is None or not len(predictions) or self.prepared.split.test_rows:
+            return self._row_record
+        return replace(
+            self._row_record, out_of_fold=predictions[self.dataset.fold >= 0].astype(np.float32)
+        )
+
     @cached_property
-    def row_record(self) -> bytes:
-        return RowRecord.of(self.prepared.table, self.dataset).to_bytes()
+    def _row_record(self) -> RowRecord:
+        return RowRecord.of(self.prepared.table, self.dataset)
 
     @cached_property
     def task(self) -> str:

@@ -2,7 +2,7 @@
 
 import hashlib
 import html
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
@@ -58,7 +58,7 @@ class Training:
     @cached_property
     def trained(self) -> Trained:
         _, dataset, _, fits = self._rows
-        (trained,) = score_trials(dataset, [self._settings], fits)
+        (trained,) = score_trials(dataset, [self._settings], fits, predicts_rows=True)
         assert isinstance(trained, Trained)
         trained.outcome.command = self._command
         return trained
@@ -78,7 +78,9 @@ class Training:
 
             recorder = Recorder(Store())
             job = Job(settings, inputs, job_digest, name, self._command)
-            recorder.record(job, outcome, self.trained.predictor)
+            recorder.record(
+                job, outcome, self.trained.predictor, predictions=self.trained.predictions
+            )
             add_to_run(outcome, self._files(inputs))
         if recorder.fallback_note:
             warn(recorder.fallback_note)
@@ -101,4 +103,4 @@ class Training:
         return evaluate(self.trained.outcome, self.trained.predictor, inputs, validation)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {"trained": self.trained}
+        return {"trained": replace(self.trained, predictions=self.trained.predictions[:0].copy())}

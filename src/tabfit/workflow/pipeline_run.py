@@ -28,7 +28,7 @@ def save_training(trained: "Trained", job: Job, folder: Path) -> None:
     """All that a run is made of, but the final model."""
     save_predictor(trained.predictor, folder)
     (folder / OUTCOME).write_text(trained.outcome.model_dump_json(), encoding="utf-8")
-    (folder / ROWS).write_bytes(job.inputs.row_record)
+    (folder / ROWS).write_bytes(job.inputs.row_record(trained.predictions).to_bytes())
     stored = {"tags": run_tags(job), "ended": int(time.time() * 1000)}
     (folder / RUN).write_text(json.dumps(stored), encoding="utf-8")
 

@@ -9,10 +9,12 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from uuid import uuid4
 
+import numpy as np
 import yaml
 
 from tabfit.errors import TabfitError
 from tabfit.evaluation.outcome import Outcome
+from tabfit.evaluation.row_record import RowRecord
 from tabfit.files import replacing
 from tabfit.objectives import ranking_metric
 from tabfit.predictor.predictor import Predictor
@@ -92,7 +94,7 @@ class Recorder:
     def __init__(self, store: Store) -> None:
         self._store = store
         self.fallback_note: str | None = None
-        self._row_holders: dict[tuple[str, bytes], str] = {}
+        self._row_holders: dict[tuple[str, RowRecord], str] = {}
 
     def record(
         self,
@@ -102,16 +104,18 @@ class Recorder:
         run: RunLog | None = None,
         folder: Path | None = None,
         scored: Predictor | None = None,
+        predictions: np.ndarray | None = None,
     ) -> None:
         """In `run` or in a new one, whose id goes into `outcome`. `folder` gets the model too.
 
-        `scored` is the fit before the refit, if there was one.
+        `scored` is the fit before the refit, if there was one; `predictions` are held out, by row.
         """
+        rows = job.inputs.row_record(predictions)
 
         def log(run: RunLog) -> None:
             # A sweep's trials share the record of their rows, which can be large.
-            if (key := (run.store.uri, job.inputs.row_record)) not in self._row_holders:
-                run.log_files({ROWS: job.inputs.row_record})
+            if (key := (run.store.uri, rows)) not in self._row_holders:
+                run.log_files({ROWS: rows.to_bytes()})
                 self._row_holders[key] = run.id
             run.tag(tags.ROWS, self._row_holders[key])
             log_training(run, outcome, predictor, folder, scored)

@@ -37,7 +37,9 @@ def train(
     with run.ended_by_errors():
         check_uploads(run, settings)
         trained, final = _train(run, settings, inputs)
-    recorder.record(job, trained.outcome, final, run, folder, trained.predictor)
+    recorder.record(
+        job, trained.outcome, final, run, folder, trained.predictor, trained.predictions
+    )
     if recorder.fallback_note:
         note(recorder.fallback_note)
     for path in _checkpoints(run.id):
