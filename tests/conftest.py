@@ -4,6 +4,7 @@ import sys
 from pathlib import Path
 from types import SimpleNamespace
 
+import dvc  # noqa: F401 (its log keeps the stdout that it is imported under, so not one test's)
 import pytest
 from hypothesis import settings
 

@@ -1,12 +1,16 @@
 """The user's own formulas, test rows and files, and the predictions that they get back."""
 
 import json
+import re
+import shlex
+import sqlite3
+from contextlib import closing
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import csv_frame, daily, dataset, houses, prepared, settings
+from helpers import ROOT, csv_frame, daily, dataset, houses, prepared, settings, shell
 from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.linear_model import LinearRegression
@@ -224,3 +228,41 @@ def test_each_row_of_a_large_table_gets_its_held_out_prediction(cli, monkeypatch
     cli("predict", "t/a.parquet", "-o", "test.csv", fails="would replace")
     cli("predict", "t/*.parquet", "-o", "t/new.csv")
     assert len(pd.read_csv("t/new.csv")) == 49_000
+
+
+def test_a_project_follows_its_folder_its_test_file_and_a_query(cli, monkeypatch):
+    frame = houses()
+    for name, part in {
+        "1.csv": frame[:90],
+        "2.csv": frame[90:180],
+        "test.csv": frame[200:],
+    }.items():
+        save(part, f"exports/{name}")
+    options = ["--target", "price", "model=linear", "data.test_path=exports/test.csv"]
+    assert "180 rows train, 40 test" in cli("init", "p", "--data", "exports/*.csv", *options).out
+    monkeypatch.chdir("p")
+    assert shell("git", "status", "--porcelain") == ""
+    assert shell("git", "ls-files", "data/*.dvc").split() == [
+        "data/exports.dvc",
+        "data/test.csv.dvc",
+    ]
+
+    def digest():
+        cli("stage", "config")
+        return json.loads(Path("results/settings.json").read_text())["digests"]["data"]
+
+    digests = [digest(), digest()]
+    save(frame[180:200], "data/exports/3.csv")
+    digests.append(digest())
+    save(frame[210:], "data/test.csv")
+    assert digests[0] == digests[1] != digests[2] != digest()
+    assert "200 rows train, 30 test" in cli("inspect", "data/exports/*.csv").out
+
+    with closing(sqlite3.connect("shop.db")) as database:
+        frame[:50].to_sql("sales", database, index=False)
+        page = (ROOT / "docs/pipeline.md").read_text(encoding="utf-8")
+        for line in re.findall(r"^dvc (?:config db|import-db).*", page, re.MULTILINE):
+            shell(*shlex.split(line))
+        frame[50:].to_sql("sales", database, index=False, if_exists="append")
+    shell("dvc", "update", "data/sales.csv.dvc")
+    assert (from_files("data.path=data/sales.csv").fold == prepared(frame).fold).all()

@@ -11,17 +11,19 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from tabfit.cli import version_control
+from tabfit.cli.copies import Copies
 from tabfit.errors import TabfitError, counted
 from tabfit.features.dataset import featurize
 from tabfit.files import replacing
 from tabfit.prepared import prepare
-from tabfit.reading.formats import open_file
+from tabfit.reading.folders import open_data
 from tabfit.reading.schema import Schema
 from tabfit.settings.compose import Composer, assigned
+from tabfit.settings.data_files import files_for_test, training_files, with_paths
 from tabfit.settings.naming import changed_settings
 from tabfit.settings.params import write_params
 from tabfit.settings.project import PARAMS, PIPELINE, SHIPPED, dvc_root, keep_private
-from tabfit.settings.schema import Settings
+from tabfit.settings.schema import DataSettings, Settings
 from tabfit.settings.tracking import check_uri
 from tabfit.settings.user_stages import add_pipeline, dvc_outputs, has_tabfit_stages
 from tabfit.settings.yaml_files import load_mapping
@@ -58,24 +60,23 @@ TAKEN = [
 def init(arguments: Namespace) -> None:
     folder, data = arguments.folder, arguments.data
     root = version_control.git_root(folder) if shutil.which("git") else None
-    in_place = _pipeline_table(folder, root, data)
-    _check_folder(folder, root, None if in_place else data)
+    _check_folder(folder, root)
     composer = Composer(None)
     values = assigned(arguments.settings) | {
-        "data.path": in_place or f"data/{data.name}",
         "data.target": arguments.target,
     }
     if arguments.horizon is not None:
         values = {"model.name": "forecast", "features.horizon": arguments.horizon} | values
-    settings = composer.resolve(values)
+    settings = with_paths(composer.resolve(values), data)
     check_uri(settings.tracking.uri)
+    copies, paths = _plan_copies(folder, root, settings.data)
     # The table is tried first, so that a mistake leaves no half-made project.
     with TemporaryDirectory() as temporary:
-        prepared = prepare(open_file(data, settings.data), settings, Path(temporary))
+        prepared = prepare(open_data(settings.data), settings, Path(temporary))
         metadata = featurize(prepared, settings, Path(temporary)).metadata
     schema = prepared.table.schema
     values = changed_settings(settings, composer) | {
-        "data.path": settings.data.path,
+        **paths,
         "data.target": schema.target,
         "tracking.uri": settings.tracking.uri,
         "tracking.project": settings.tracking.project or _project_name(folder),
@@ -83,10 +84,10 @@ def init(arguments: Namespace) -> None:
 
     # A folder in the user's repository cannot be made aside, as git would note the wrong name.
     with nullcontext(folder) if root or folder.exists() else replacing(folder) as draft:
-        _fill(draft, root, data, values, schema, copies=not in_place)
-    where = "which reads the table in" if in_place else "with a copy of the table in"
+        _fill(draft, root, copies, values, schema)
+    where = "which reads the table in" if copies.in_place else "with a copy of the table in"
     say(
-        f"Made {folder}, {where} {settings.data.path}: "
+        f"Made {folder}, {where} {paths['data.path']}: "
         f"{counted(prepared.table.count, 'row')}, "
         f"{counted(len(schema.with_role('feature')), 'column')} to predict {schema.target!r} from.",
         *_left_out(schema),
@@ -118,8 +119,7 @@ def _pipeline_table(folder: Path, root: Path | None, data: Path) -> str | None:
     return None
 
 
-def _check_folder(folder: Path, root: Path | None, data: Path | None) -> None:
-    """`data` is the table to copy, if any."""
+def _check_folder(folder: Path, root: Path | None) -> None:
     params = load_mapping(folder / PARAMS)
     shared = root and (folder / PIPELINE).exists() and not has_tabfit_stages(folder)
     names = [*(() if shared else (str(PARAMS), str(PIPELINE))), *TAKEN]
@@ -132,35 +132,41 @@ def _check_folder(folder: Path, root: Path | None, data: Path | None) -> None:
         )
     if not shutil.which("git"):
         raise TabfitError("A project needs git, which is not installed.")
-    if not data:
-        return
-    copy = folder / "data" / data.name
-    if copy.exists() and data.exists() and not copy.samefile(data):
-        raise TabfitError(f"{copy} exists already. Choose a new folder; nothing was changed.")
-    if root and version_control.is_ignored(root, copy.with_name(f"{data.name}.dvc")):
+
+
+def _plan_copies(
+    folder: Path, root: Path | None, data: DataSettings
+) -> tuple[Copies, dict[str, str]]:
+    """With the values of `data.path` and `data.test_path` in the project."""
+    copies, paths = Copies(folder), {}
+    for key, path, files in (
+        ("data.path", data.path, training_files(data)),
+        ("data.test_path", data.test_path, files_for_test(data)),
+    ):
+        if path:
+            in_place = _pipeline_table(folder, root, Path(path))
+            paths[key] = copies.keep(in_place, files) if in_place else copies.add(Path(path), files)
+    records = (folder / f"{path}.dvc" for path in copies.tracked)
+    if root and any(version_control.is_ignored(root, record) for record in records):
         raise TabfitError(
             f"git ignores {folder / 'data'}, where DVC keeps its record of the table. "
             "Allow it first."
         )
+    return copies, paths
 
 
 def _fill(
     folder: Path,
     root: Path | None,
-    data: Path,
+    copies: Copies,
     values: dict[str, object],
     schema: Schema,
-    copies: bool,
 ) -> None:
-    copy = folder / "data" / data.name
     folder.mkdir(parents=True, exist_ok=True)
-    mode = keep_private(folder, data)
-    copy.parent.mkdir(exist_ok=True)
-    if copies and not copy.exists():
-        copy.touch(mode & 0o666)
-        shutil.copyfile(data, copy)
+    mode = keep_private(folder, *copies.files)
+    copies.write(folder, mode)
     (folder / "conf" / "model").mkdir(parents=True)  # For the user's presets.
-    add_pipeline(folder, None if copies else str(values["data.path"]))
+    add_pipeline(folder, copies.in_place)
     theirs = (folder / PARAMS).read_bytes() + b"\n" if (folder / PARAMS).exists() else b""
     (folder / PARAMS).write_bytes(theirs + (SHIPPED / PARAMS).read_bytes())
     write_params(folder / PARAMS, folder / PARAMS, values)
@@ -173,4 +179,4 @@ def _fill(
     ):
         with (folder / name).open("a", encoding="utf-8", newline="\n") as file:
             file.write(text)
-    version_control.set_up(folder, root, copy.relative_to(folder) if copies else None, mode)
+    version_control.set_up(folder, root, copies.tracked, mode)

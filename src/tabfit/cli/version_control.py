@@ -27,8 +27,8 @@ def is_ignored(root: Path, path: Path) -> bool:
     return subprocess.run(command, cwd=root, capture_output=True).returncode == 0
 
 
-def set_up(folder: Path, root: Path | None, table: Path | None, mode: int) -> None:
-    """`root` is that of the user's repository. `table`, within the folder, is for DVC to track."""
+def set_up(folder: Path, root: Path | None, tables: list[Path], mode: int) -> None:
+    """`root` is that of the user's repository. DVC is to track `tables`, within the folder."""
     from dvc.exceptions import DvcException
     from dvc.repo import Repo
 
@@ -42,13 +42,14 @@ def set_up(folder: Path, root: Path | None, table: Path | None, mode: int) -> No
                 _restrict(Path(repo.dvc_dir), mode)  # Its cache gets a copy of the table.
                 with repo.config.edit() as config:
                     config["core"].setdefault("analytics", False)
-                if table and _git("ls-files", "--", str(table)) == "":
+                for table in (t for t in tables if _git("ls-files", "--", str(t)) == ""):
                     repo.add(os.fspath(table))
-                    _restrict(table, mode)  # DVC may have put a new file in its place.
+                    for path in (table, *table.rglob("*")):
+                        _restrict(path, mode)  # DVC may have put a new file in its place.
         except DvcException as error:
             raise TabfitError(f"DVC could not set up the project: {error}") from None
         if not root:  # DVC's experiments need a commit. The user's repository gets none from us.
-            _git("add", "--", *COMMITTED, f"{table}.dvc")
+            _git("add", "--", *COMMITTED, *(f"{table}.dvc" for table in tables))
             author = ["-c", "user.name=tabfit", "-c", "user.email=tabfit@localhost"]
             author = [] if _git("config", "--default=", "user.email") else author
             _git(*author, "commit", "--quiet", "--message", "Start a tabfit project")

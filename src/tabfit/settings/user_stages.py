@@ -30,15 +30,15 @@ def _step(stage: Any) -> str | None:
     return command.partition(COMMAND)[2] or None
 
 
-def add_pipeline(project: Path, table: str | None) -> None:
+def add_pipeline(project: Path, tables: list[str]) -> None:
     """Write tabfit's stages. Beside the user's, they are named `tabfit-train` and so on.
 
-    `table` is where the data is, if not in `data/`.
+    `tables` are where the data is, if not in `data/`.
     """
     path, yaml = project / PIPELINE, editor()
     tree = shipped = load_mapping(SHIPPED / PIPELINE, yaml)
-    if table:
-        shipped["stages"]["config"]["deps"] = [_literal(table)]
+    if tables:
+        shipped["stages"]["config"]["deps"] = list(map(_literal, tables))
     if theirs := load_mapping(path, yaml):
         tree = theirs
         tree["stages"] = tree.get("stages") or {}

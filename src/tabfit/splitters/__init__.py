@@ -182,5 +182,5 @@ def make_split(table: Table, settings: Settings) -> tuple[Splitter, np.ndarray, 
         )
     description = splitter.describe(table, fold == TEST)
     if table.test_start:
-        description += f" The test rows are those of {settings.data.test_path}."
+        description += " The test rows are those of data.test_path."
     return splitter.replace(description=description), fold, unit
