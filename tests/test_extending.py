@@ -25,6 +25,7 @@ COMMANDS = [shlex.split(line)[1:] for line in re.findall(r"^tabfit train .*", PA
 X, Y = houses().drop(columns="price"), houses()["price"]
 BROKEN = """
 import torch
+from pytorch_lightning import LightningModule
 from torch import nn
 
 class Wide(nn.Linear):
@@ -45,6 +46,30 @@ class Centred(nn.Linear):
 class Opaque(Centred):
     def forward(self, x):
         return x[:, 0] if x.sum() > 0 else x[:, 1]
+
+class Manual(LightningModule):
+    automatic_optimization = False
+
+    def __init__(self, n_features):
+        super().__init__()
+        self.layer = nn.Linear(n_features, 1)
+
+    def forward(self, x):
+        return self.layer(x)
+
+    def training_step(self, batch):
+        (optimizer := self.optimizers()).zero_grad()
+        self.manual_backward(((self(batch[0]) - batch[1]) ** 2).mean())
+        optimizer.step()
+        self.lr_schedulers().step()
+
+    def validation_step(self, batch):
+        self.log("val_mae", (self(batch[0]) - batch[1]).abs().mean())
+
+    def configure_optimizers(self):
+        optimizer = torch.optim.Adam(self.parameters())
+        steps = self.trainer.estimated_stepping_batches
+        return [optimizer], [torch.optim.lr_scheduler.OneCycleLR(optimizer, 0.1, steps)]
 """
 
 
@@ -98,6 +123,16 @@ def test_lightnings_callbacks_and_logger_work_for_built_in_models(cli, model):
     rates = logged["lr-BatchedOptimizer"].dropna()
     assert rates.nunique() > 1
     assert 0.015 < rates.max() <= 0.03
+
+
+def test_manual_optimisation_with_a_scheduler_and_a_validation_step():
+    stop = {"_target_": "pytorch_lightning.callbacks.EarlyStopping", "monitor": "val_loss"}
+    overrides = {"model.network._target_": "broken.Manual", "split.folds": 2, "model.effort": 1}
+    model = Regressor("custom", overrides | {"trainer.callbacks": [stop]}).fit(X, Y)
+    assert model.score(X, Y) > 0.95
+    assert "val_mae" in model.curves_
+    with pytest.raises(TabfitError, match="has a loss of its own"):
+        Regressor("custom", overrides | {"model.loss": "gamma"}).fit(X, Y)
 
 
 def test_a_model_checkpoint_saves_at_a_check():

@@ -150,7 +150,7 @@ def test_large_values_that_are_real_or_explained_stay(change):
 
 @pytest.mark.parametrize(
     ("change", "message"),
-    [({"area": np.nan}, "'area' is blank in 1,000 rows"), ({"zone": "new"}, "never saw in 1,000")],
+    [({"area": np.nan}, "'area' is blank in 1,000 rows"), ({"zone": "new"}, "or hardly, in 1,000")],
 )
 def test_a_column_that_arrives_blank_or_unseen_widens_the_intervals(change, message):
     frame = houses(3000)
@@ -191,3 +191,65 @@ def test_a_level_that_few_rows_cannot_vouch_for_still_covers():
         model = Regressor("linear").fit(rows[["a", "b"]], rows["price"])
         found.append(coverage(model.predict_interval(frame[200:], 0.99), frame["price"][200:]))
     assert np.mean(found) > 0.98
+
+
+@pytest.mark.parametrize("columns", [["number"], ["height"], ["number", "age"]])
+def test_subjects_are_found_by_a_number_of_any_name(columns):
+    rows = visits(400, 12).assign(number=lambda rows: rows["patient_id"] * 7919 % 10_007)
+    table, new = rows[:1200][[*columns, "dose", "price"]], rows[1200:]
+    (trained,) = train_trials(dataset(table), [settings("model.effort=0.5")])
+    assert trained.outcome.metrics["val_new_subjects_rmse"] > 9
+    is_new = ~new[columns[0]].isin(table[columns[0]])
+    bounds = trained.predictor.predict_interval(new[is_new])
+    assert 0.8 < coverage(bounds, new["price"][is_new]) < 0.97
+
+
+def test_a_line_continues_from_a_long_tail_a_mistyped_input_or_two_values():
+    random = np.random.default_rng(0)
+    x = pd.DataFrame({"a": random.lognormal(3, 1, 1500), "b": random.uniform(50, 200, 1500)})
+    x["year"] = random.integers(2021, 2023, 1500)
+
+    def truth(x):
+        return 3 * x["a"] + 2 * x["b"] + 20 * (x["year"] - 2021) + random.normal(0, 3, len(x))
+
+    model = Regressor().fit(x.assign(b=x["b"].where(x.index != 7, 1500)), truth(x))
+    for change in ({"a": 1.5 * x["a"].max()}, {"b": 300}, {"year": 2025}):
+        y = truth(fresh := x[:300].assign(**change))
+        assert rmse(model.predict(fresh), y) < 0.06 * y.mean()
+        assert coverage(model.predict_interval(fresh), y) > 0.85
+
+
+def test_a_product_continues_in_both_columns():
+    x = pd.DataFrame(np.random.default_rng(0).uniform(10, 20, (2000, 2)), columns=["a", "b"])
+    model, y = Regressor().fit(x, x["a"] * x["b"] + np.sin(x.index)), (x["a"] + 10) * (x["b"] + 10)
+    assert rmse(model.predict(x + 10), y) < 40
+    assert coverage(model.predict_interval(x + 10), y) > 0.85
+
+
+@pytest.mark.parametrize(
+    ("rows", "wrong"), [(3000, [7, 7]), (1000, [3, 50, 51, 200, 300, 400]), (25, [4])]
+)
+def test_a_slip_that_is_repeated_or_in_a_small_table_is_left_out(rows, wrong):
+    frame = near_100(rows)
+    frame.loc[wrong, "price"] = 99_999
+    frame = pd.concat([frame, frame.loc[[7] * (wrong.count(7) // 2)]], ignore_index=True)
+    assert (frame["price"][prepared(frame).fold == UNUSED] == 99_999).sum() == len(wrong)
+
+
+def test_rare_large_losses_among_small_claims_stay():
+    for random in map(np.random.default_rng, range(5)):
+        large = (random.random(2000) < 0.003) * random.lognormal(12, 0.5, 2000)
+        frame = near_100(2000).assign(price=random.gamma(2, 500, 2000) + large)
+        assert not (prepared(frame).fold == UNUSED).any()
+
+
+def test_related_columns_blank_together_and_a_category_that_was_seldom_blank():
+    random = np.random.default_rng(0)
+    x = pd.DataFrame(random.normal(size=(5000, 1)) + random.normal(0, 0.3, (5000, 3))).add_prefix(
+        "c"
+    )
+    y = 5 * x.sum(axis=1) + 30 * (kind := random.integers(3, size=5000)) + random.normal(size=5000)
+    x["kind"] = pd.Series(np.array(["a", "b", "c"])[kind]).mask(random.random(5000) < 0.015)
+    model = Regressor("linear").fit(x[:2500], y[:2500])
+    for change in (dict.fromkeys(["c0", "c1", "c2"], np.nan), {"kind": None}):
+        assert coverage(model.predict_interval(x[2500:].assign(**change)), y[2500:]) > 0.84

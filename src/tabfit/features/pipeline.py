@@ -131,16 +131,18 @@ class Features(FrozenRecord):
                 add_gaps(self.inputs[at].origin, start, missing[at])
         for at, vocabulary in enumerate(self.vocabularies, start=len(sources)):
             x[:, at] = codes = vocabulary.encode(rows.levels[vocabulary.column])
-            if (unknown := codes == UNKNOWN).any():
+            if (unknown := (codes == UNKNOWN) | (codes == vocabulary.blank_code)).any():
                 add_gaps(vocabulary.column, 0, unknown)
         return Matrix(x, gaps)
 
     def typical_row(self, is_blank: bool = False) -> np.ndarray:
-        """Every number at its median, and every category unknown; `is_blank` also sets flags."""
+        """Every number at its median, and every category unknown; or with every cell blank."""
         x = np.full(len(self.origins), UNKNOWN, dtype=np.float32)
         if self.inputs:
             values = self._constants[0] + (np.nan if is_blank else 0)
             self._scale(values, x[: len(self.inputs), None])
+        if is_blank:
+            x[len(self.inputs) :] = [vocabulary.blank_code for vocabulary in self.vocabularies]
         return x
 
     def describe(self) -> list[str]:

@@ -61,6 +61,18 @@ def _extended(points: np.ndarray) -> list[float]:
     return [float(points[0] - far), *points.tolist(), float(points[-1] + far)]
 
 
+def supported_range(values: np.ndarray) -> tuple[float, float]:
+    """The extremes of the values, less any few that lie a whole span apart from the others."""
+    ordered = np.sort(values)
+    few = max(2, len(ordered) // 500)
+    span = ordered[-1 - len(ordered) // 50] - ordered[len(ordered) // 50]
+    if not span or len(ordered) < 50:
+        return float(ordered[0]), float(ordered[-1])
+    low = max(np.flatnonzero(np.diff(ordered[: few + 1]) > span) + 1, default=0)
+    high = min(np.flatnonzero(np.diff(ordered[-few - 1 :]) > span), default=few)
+    return float(ordered[low]), float(ordered[high - few - 1])
+
+
 class Profile(FrozenRecord):
     """How a column's training values were distributed."""
 
@@ -74,7 +86,8 @@ class Profile(FrozenRecord):
     def fit(cls, values: np.ndarray) -> Self:
         known = values[~np.isnan(values)]
         edges = np.unique(np.quantile(known, np.linspace(0, 1, PROFILE_BINS + 1)[1:-1]))
-        profile = cls(low=known.min(), high=known.max(), edges=edges.tolist(), shares=[])
+        low, high = supported_range(known)
+        profile = cls(low=low, high=high, edges=edges.tolist(), shares=[])
         return profile.replace(shares=(profile.counts(values) / len(values)).tolist())
 
     def counts(self, values: np.ndarray) -> np.ndarray:

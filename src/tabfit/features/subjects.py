@@ -22,6 +22,8 @@ from tabfit.table.pilot import Pilot
 from tabfit.table.table import row_hashes
 
 FEWEST_SUBJECTS = 12
+# A lone column needs more values than the hours of a day or the days of a month.
+FEWEST_VALUES = 32
 # Pairs of columns are searched among so many columns, on so many rows.
 SEARCHED_COLUMNS, SEARCHED_ROWS = 16, 6000
 # Rows must agree in a pair of columns this many times as often as they nearly agree.
@@ -37,6 +39,8 @@ SUBJECT_WORDS = {
 class Subjects(FrozenRecord):
     columns: list[str]
     """An id, or the columns that are constant together."""
+    id_column: str | None = None
+    """The one of them that says nothing about a new subject, unlike an age or a height."""
     known: list[int]
     """Hashes of the subjects with enough training rows to be stored."""
 
@@ -52,22 +56,24 @@ class Subjects(FrozenRecord):
         # Exact copies of a row are no visits of a subject.
         distinct = ~pd.Series(row_hashes(rows.only([*used, sample.schema.target]))).duplicated()
         rows = rows.take(np.flatnonzero(distinct))
-        if not (candidates := [*_ids(rows, [*names, *unstored]), *_constant_together(rows, names)]):
-            return None
         residuals = Pilot.fit(rows, sample.schema).residuals(rows)
         residuals = residuals.clip(*np.quantile(residuals, [0.01, 0.99]))
-        scores = [_intraclass_correlation(rows, c, residuals) for c in candidates]
-        if max(scores) < LEAST_CORRELATION:
+        ids = list(_ids(rows, [*names, *unstored]))
+        candidates = [*ids, *_constant_together(rows, names), *_with_levels(rows, names, residuals)]
+        scores = [_correlations(rows, columns, residuals, columns in ids) for columns in candidates]
+        excess = [within - between for within, between in scores]
+        if max(excess, default=0) < LEAST_CORRELATION:
             return None
         # An id comes first, and is preferred to the columns that it makes constant.
-        columns = next(c for c, s in zip(candidates, scores, strict=True) if s > 0.7 * max(scores))
+        columns = next(c for c, e in zip(candidates, excess, strict=True) if e > 0.7 * max(excess))
+        id_column = (
+            columns[0] if columns in ids else _unnamed_id(rows, columns, sample.schema.target)
+        )
+        columns = [id_column] if id_column else columns
         keys, counts = np.unique(_keys(sample.rows, columns), return_counts=True)
-        return cls(columns=columns, known=keys[counts >= MIN_STORED_ROWS].tolist())
-
-    @property
-    def id_column(self) -> str | None:
-        """It says nothing about a new subject, unlike an age or a height."""
-        return self.columns[0] if len(self.columns) == 1 else None
+        return cls(
+            columns=columns, id_column=id_column, known=keys[counts >= MIN_STORED_ROWS].tolist()
+        )
 
     def keys(self, rows: Rows) -> np.ndarray:
         return _keys(rows, self.columns)
@@ -154,6 +160,41 @@ def _constant_together(rows: Rows, names: list[str]) -> Iterator[list[str]]:
             return
 
 
+def _with_levels(rows: Rows, names: list[str], residuals: np.ndarray) -> Iterator[list[str]]:
+    """A column of numbers whose every value has a level apart, unrelated to its neighbours'."""
+    kept = subsample(np.arange(len(rows)), SEARCHED_ROWS)
+    rows, residuals = rows.take(kept), residuals[kept]
+    best, columns = 2 * LEAST_CORRELATION, []
+    for name in [name for name in names if name in rows.values][:100]:
+        if len(pd.unique(rows.values[name])) >= FEWEST_VALUES and _repeats(_codes(rows, name)):
+            within, between = _correlations(rows, [name], residuals)
+            if within - between > best and between < within / 3:
+                best, columns = within - between, [name]
+    # A column of few values, such as sex, may tell apart those who share an age.
+    for name in (
+        [name for name in names[:SEARCHED_COLUMNS] if name not in columns] if columns else ()
+    ):
+        if _repeats(_keys(rows, [*columns, name])):
+            within, between = _correlations(rows, [*columns, name], residuals)
+            if within - between > best + LEAST_CORRELATION / 2:
+                best, columns = within - between, [*columns, name]
+    if columns:
+        yield columns
+
+
+def _unnamed_id(rows: Rows, columns: list[str], target: str) -> str | None:
+    """A column with another value for each subject, whose order says nothing about the target."""
+    subjects = len(np.unique(_keys(rows, columns)))
+    for name in columns:
+        codes = _codes(rows, name)
+        if codes.max() + 1 == subjects:
+            means = np.bincount(codes, rows.values[target]) / np.bincount(codes)
+            trend, likeness = np.corrcoef([means[1:], np.arange(subjects - 1), means[:-1]])[0, 1:]
+            if name in rows.levels or max(abs(trend), likeness) < 2.5 / subjects**0.5:
+                return name
+    return None
+
+
 def _lift(first: np.ndarray, second: np.ndarray) -> float:
     """How much more often rows agree in both columns than they are neighbours in one.
 
@@ -172,8 +213,10 @@ def _lift(first: np.ndarray, second: np.ndarray) -> float:
     return float(counts @ (counts - 1)) / (max(neighbours(1), neighbours(stride)) + 50)
 
 
-def _intraclass_correlation(rows: Rows, columns: list[str], values: np.ndarray) -> float:
-    """How much two rows of one subject correlate, beyond those of two subjects that are alike.
+def _correlations(
+    rows: Rows, columns: list[str], values: np.ndarray, is_id: bool = False
+) -> tuple[float, float]:
+    """How much two rows of one subject correlate, and how much those of two like subjects do.
 
     Without the latter, a curved effect of the columns themselves would pass for subjects' levels.
     """
@@ -182,11 +225,11 @@ def _intraclass_correlation(rows: Rows, columns: list[str], values: np.ndarray) 
     _, first, codes = np.unique(codes[repeated], return_index=True, return_inverse=True)
     values = values[repeated] - values[repeated].mean()
     if not values.any():
-        return 0
+        return 0, 0
     counts, sums = np.bincount(codes), np.bincount(codes, values)
     within = (sums**2 - np.bincount(codes, values**2)) / (counts - 1)
     means, between = sums / counts, [0.0]
-    for name in rows.values.keys() & columns if len(columns) > 1 else ():
+    for name in () if is_id else rows.values.keys() & columns:
         order = np.argsort(rows.values[name][repeated[first]], kind="stable")
         between.append(np.average(means[order] * np.roll(means[order], 1), weights=counts[order]))
-    return float((within.sum() / len(values) - max(between)) / values.var())
+    return float(within.sum() / len(values) / values.var()), float(max(between) / values.var())

@@ -10,7 +10,6 @@ import numpy as np
 
 from tabfit.features.dataset import Dataset
 from tabfit.fitting.blending import Validated
-from tabfit.fitting.extrapolation import most_relevant
 from tabfit.models import Fitted
 from tabfit.models.mlp import MlpModel
 from tabfit.objectives import Array, Objective
@@ -19,7 +18,6 @@ from tabfit.predictor.intervals import (
     LEVELS,
     LOG_LIMIT,
     Intervals,
-    normal_multiple,
     with_prediction_input,
 )
 from tabfit.sampling import subsample
@@ -35,8 +33,6 @@ TRUSTS = (0, 0.25, 0.5, 0.75, 1)
 # Forward errors understate those further ahead, where the world has moved on. The margin is
 # how far the worst fold lay above the average, within these limits.
 FORECAST_MARGINS = (1.05, 1.15)
-# So many rows have each of so many columns blanked, to see what that costs.
-BLANKED_ROWS, BLANKED_COLUMNS, BLANKED_LEVEL = 400, 64, 0.9
 ERROR_MODEL: dict[str, Any] = dict(  # noqa: C408
     name="spread", kind="mlp", layers=[32, 32], activation="relu", residual=True, dropout=0,
     channels=2, knots=8, repeats=1, init="scaled", bias_init="zeros",
@@ -63,7 +59,7 @@ def with_intervals(found: Validated, settings: Settings) -> Validated:
     errors = sample.residuals
     is_forecast = dataset.split.is_forecast
     margin = (_forecast_margin if is_forecast else _ensemble_gain)(sample, errors)
-    intervals, networks = Intervals(gap_errors=_gap_errors(sample, errors)), {}
+    intervals, networks = Intervals(), {}
     if len(rows) < FEWEST_ROWS or not errors.any():
         below = above = conformal_quantiles(np.abs(errors), weight, LEVELS) * margin
     else:
@@ -141,24 +137,3 @@ def _fit_error_sizes(
     model = MlpModel(**ERROR_MODEL, seed=settings.seed, effort=STEPS / suited_steps(dataset))
     trainer = AUXILIARY | {"precision": settings.trainer["precision"]}
     return MlpModel.fit([model], dataset, LaplaceScale(), trainer, Monitors())[0]
-
-
-def _gap_errors(found: Validated, errors: np.ndarray) -> dict[str, float]:
-    """By origin, the standard deviation that blanking it adds to the errors."""
-    kept, changes = gap_changes(found)
-    usual, added = np.quantile(np.abs(errors[kept]), BLANKED_LEVEL), {}
-    for origin, change in changes:
-        blanked = np.quantile(np.abs(errors[kept] + change), BLANKED_LEVEL)
-        added[origin] = max(blanked**2 - usual**2, 0) ** 0.5 / normal_multiple(BLANKED_LEVEL)
-    return {origin: float(error) for origin, error in added.items() if error}
-
-
-def gap_changes(found: Validated) -> tuple[np.ndarray, list[tuple[str, np.ndarray]]]:
-    """Some of the rows, and how their raw outputs fall as each origin without gaps is blanked."""
-    features, kept = found.dataset.features, subsample(np.arange(len(found.rows)), BLANKED_ROWS)
-    origins, complete = np.array(features.origins, dtype=object), set(features.complete)
-    columns = [at for at, origin in enumerate(origins) if origin in complete]
-    relevant = dict.fromkeys(origins[most_relevant(found, columns, BLANKED_COLUMNS)])
-    x, blank = found.dataset.take(found.rows[kept]), features.typical_row(is_blank=True)
-    raw = found.blend.raw(x)
-    return kept, [(o, raw - found.blend.raw(np.where(origins == o, blank, x))) for o in relevant]

@@ -3,7 +3,7 @@
 import numpy as np
 
 from tabfit.fitting.blending import Validated
-from tabfit.fitting.calibration import conformal_quantiles, gap_changes
+from tabfit.fitting.calibration import conformal_quantiles
 from tabfit.predictor.intervals import LEVELS, CountIntervals
 
 MOST_BINS, BIN_ROWS = 12, 250
@@ -31,8 +31,6 @@ def with_count_intervals(found: Validated, power: float) -> Validated:
         below=below,
         above=above,
         is_whole=not (y % 1).any(),
-        gap_errors={
-            origin: float(np.sqrt(np.mean(change**2))) for origin, change in gap_changes(found)[1]
-        },
+        largest=float(mean.max()),
     )
     return found._replace(blend=found.blend.replace(intervals=intervals))

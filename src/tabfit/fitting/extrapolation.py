@@ -8,6 +8,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from tabfit.features.scaling import supported_range
 from tabfit.fitting.blending import Validated
 from tabfit.predictor.blend import Blend
 from tabfit.predictor.extrapolation import Edge, Extrapolation, Range
@@ -18,8 +19,10 @@ SAMPLE_CELLS, PROBED_ROWS, PROBED_COLUMNS = 4_000_000, 48, 64
 ANCHORS = np.linspace(0, 1, 7)
 # A third whose slope is within this share of the whole one's, or within its noise, is straight.
 STRAIGHT = 0.25
-# A straight line is followed for so many spans of its column.
+# A straight line is followed for so many times the range of its column.
 FARTHEST = 10
+# A tail is long from this share of the span on; so many of its rows show whether it is straight.
+LONG_TAIL, TAIL_ROWS = 0.5, 100
 # No slope is known better than this share of itself.
 LEAST_ERROR = 0.08
 
@@ -36,29 +39,43 @@ def with_extrapolation(
         if column.kind == "number" and not (column.is_trend and dataset.split.is_forecast)
     ]
     columns = [at for at in columns if np.ptp(x[:, at])]
-    # The standard error of a line's rise over a span, fitted to a third of the span and the rows.
-    noise = float(found.residuals.std() * 18 / dataset.split.train_rows**0.5)
     probed = set(most_relevant(found, columns, PROBED_COLUMNS))
-    rows, ranges = x[subsample(np.arange(len(x)), PROBED_ROWS)], []
-    for at in columns:
-        low, high = float(x[:, at].min()), float(x[:, at].max())
-        first, last = np.quantile(x[:, at], [0.02, 0.98]).tolist()
-        edges = Edge(value=low), Edge(value=high)
-        if at in probed and first < last and not features.inputs[at].scale.is_binary:
-            curves, span = (
-                _curves(found.blend, rows, at, first + (last - first) * ANCHORS),
-                last - first,
-            )
-            if directions:  # With a slope for each row, two rows' lines could cross.
-                curves = curves.mean(axis=1, keepdims=True).repeat(2, axis=1)
-            if at in directions:  # Against rounding.
-                curves = directions[at] * np.maximum.accumulate(directions[at] * curves)
-            edges = _edge(low, curves[::-1], span, noise), _edge(high, curves, span, noise)
-        ranges.append(
-            Range(column=at, span=last - first or high - low, low=edges[0], high=edges[1])
-        )
+    ranges = [_range(found, x, at, at in probed, holds_inputs, directions) for at in columns]
     extrapolation = Extrapolation(ranges=ranges, holds_inputs=holds_inputs)
     return found._replace(blend=found.blend.replace(extrapolation=extrapolation))
+
+
+def _range(
+    found: Validated,
+    x: np.ndarray,
+    at: int,
+    is_probed: bool,
+    holds_inputs: bool,
+    directions: Mapping[int, int],
+) -> Range:
+    low, high = supported_range(x[:, at])
+    first, last = np.quantile(x[:, at], [0.02, 0.98]).tolist()
+    edges, span = [Edge(value=low), Edge(value=high)], last - first or high - low
+    if is_probed and first < last:
+        # The standard error of a line's rise over a span, fitted to a third of it and of the rows.
+        noise = float(found.residuals.std() * 18 / found.dataset.split.train_rows**0.5)
+        rows = x[subsample(np.arange(len(x)), PROBED_ROWS)]
+        curves = _curves(found.blend, rows, at, first + span * ANCHORS)
+        if is_binary := found.dataset.features.inputs[at].scale.is_binary:
+            curves = np.linspace(curves[0], curves[-1], len(ANCHORS))
+        if directions:  # With a slope for each row, two rows' lines could cross.
+            curves = curves.mean(axis=1, keepdims=True).repeat(2, axis=1)
+        if at in directions:  # Against rounding.
+            curves = directions[at] * np.maximum.accumulate(directions[at] * curves)
+        for side, (inner, sign) in enumerate(((first, -1), (last, 1))):
+            edge = _edge(edges[side].value, curves[::sign], span, noise, high - low)
+            if is_binary:  # Two points always lie on a line.
+                rise = abs(curves[-1] - curves[0]).mean()
+                edge = edge.replace(slope_error=float(edge.slope_error + rise / span / 2))
+            if holds_inputs and abs(edge.value - inner) > LONG_TAIL * span:
+                edge = _over_the_tail(edge, found, at, inner, sign)
+            edges[side] = edge
+    return Range(column=at, span=span, low=edges[0], high=edges[1])
 
 
 def most_relevant(found: Validated, columns: list[int], most: int) -> list[int]:
@@ -78,7 +95,7 @@ def _curves(blend: Blend, rows: np.ndarray, column: int, values: np.ndarray) -> 
     return blend.raw(varied).reshape(len(values), -1).astype(np.float64)
 
 
-def _edge(value: float, curves: np.ndarray, span: float, noise: float) -> Edge:
+def _edge(value: float, curves: np.ndarray, span: float, noise: float, extent: float) -> Edge:
     """`curves` run towards this edge."""
     step = span / (len(ANCHORS) - 1)
     whole = np.polyfit(ANCHORS * span, curves, 1)[0]
@@ -86,7 +103,7 @@ def _edge(value: float, curves: np.ndarray, span: float, noise: float) -> Edge:
     bend = abs(outer.mean() - middle.mean())
     tolerance = max(STRAIGHT * abs(whole.mean()), min(3 * noise / span, abs(whole.mean())))
     if max(abs(third.mean() - whole.mean()) for third in (middle, outer)) < tolerance:
-        slopes, reach, doubt = whole, FARTHEST * span, bend / 2
+        slopes, reach, doubt = whole, FARTHEST * extent, bend / 2
     else:
         # What was flattening goes on flattening, and what turned round is not followed.
         ratio = np.clip(outer.mean() / (middle.mean() or np.inf), 0, 1)
@@ -103,3 +120,27 @@ def _edge(value: float, curves: np.ndarray, span: float, noise: float) -> Edge:
         ),
         reach=reach,
     )
+
+
+def _over_the_tail(edge: Edge, found: Validated, column: int, inner: float, sign: int) -> Edge:
+    """A network learns little from the few rows of a long tail, so a line may take over sooner.
+
+    It does, from `inner` on, if it would have lowered those rows' out-of-fold errors.
+    """
+    beyond = sign * (found.dataset.take_column(found.rows, column) - inner)
+    in_tail = np.flatnonzero((beyond > 0) & (beyond <= abs(edge.value - inner)))
+    if len(in_tail) < 5:
+        return edge
+    kept = in_tail[np.argsort(beyond[in_tail])[-TAIL_ROWS:]]
+    tail, x = found.only(kept), found.dataset.take(found.rows[kept])
+    length, at_edge = (
+        abs(edge.value - inner),
+        _curves(found.blend, x, column, np.array([inner, edge.value])),
+    )
+    slopes = edge.slope + edge.slope_gain * at_edge[0]
+    change = at_edge[0] + slopes * beyond[kept] - found.blend.raw(x)
+    on_line = tail._replace(out_of_fold=tail.out_of_fold + change)
+    if edge.reach > length and np.sum(on_line.residuals**2) < 0.9 * np.sum(tail.residuals**2):
+        return edge.replace(value=inner)
+    off_line = np.mean(at_edge[0] + slopes * min(length, edge.reach) - at_edge[1])
+    return edge.replace(offset_error=float(abs(off_line)))

@@ -14,6 +14,7 @@ from tabfit.fitting.blending import Validated, blend_models, match_total
 from tabfit.fitting.calibration import with_intervals
 from tabfit.fitting.count_intervals import with_count_intervals
 from tabfit.fitting.extrapolation import with_extrapolation
+from tabfit.fitting.gaps import with_gap_errors
 from tabfit.fitting.new_subjects import as_new_subjects, by_case, needs_own_model, of_known_subjects
 from tabfit.metrics import Metric
 from tabfit.models import Fitted, Model, build_model
@@ -170,6 +171,7 @@ def _calibrate(found: Validated, settings: Settings, model: Model, metric: Metri
     if not len(found.rows):
         return found
     found = with_extrapolation(found, model.blend, model.directions(found.dataset))
+    found = with_gap_errors(found)
     if power := found.blend.spec.objective.variance_power:
         return with_count_intervals(found, power)
     return with_intervals(found, settings)

@@ -5,6 +5,7 @@ holds the `model.*` settings, and Hydra's `instantiate` builds it.
 """
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 from typing import Any, ClassVar, Literal, NamedTuple, Self
 
 import numpy as np
@@ -32,6 +33,7 @@ from tabfit.training.trainer import (
     run_trainer,
     training_conditions,
 )
+from tabfit.user_code import user_code
 
 Init = Literal["uniform", "normal", "scaled", "zeros"]
 # Of the training rows, so many cells initialise what depends on the data.
@@ -210,7 +212,12 @@ def run_module(module: EnsembleModule, settings: TrainerSettings, monitors: Moni
         limit_val_batches=int(module.data.val_index.size > 0),
     )
     resumed = checkpoint if checkpoint and checkpoint.exists() else None
-    run_trainer(trainer, module, datamodule=module.data, ckpt_path=resumed)
+    with (
+        user_code("trainer.callbacks or trainer.logger failed")
+        if has_user_hooks(settings)
+        else nullcontext()
+    ):
+        run_trainer(trainer, module, datamodule=module.data, ckpt_path=resumed)
     module.network.to(trainer.strategy.root_device)  # Lightning has moved it off the device.
     return logger.curves
 

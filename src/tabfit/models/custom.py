@@ -1,6 +1,8 @@
 """`model=custom`: a user's `nn.Module` or LightningModule, trained once for each fold."""
 
+import math
 from collections.abc import Sequence
+from dataclasses import replace
 from types import MethodType
 from typing import Any, Literal, Self
 
@@ -20,7 +22,7 @@ from tabfit.training.data import Loader, MemberRows
 from tabfit.training.encoded_rows import EncodedRows
 from tabfit.training.module import DIVERGED
 from tabfit.training.onnx_export import export_networks
-from tabfit.training.schedule import plan_members, plan_schedule
+from tabfit.training.schedule import Schedule, plan_members, plan_schedule
 from tabfit.training.trainer import (
     TrainerSettings,
     build_object,
@@ -28,7 +30,13 @@ from tabfit.training.trainer import (
     run_trainer,
     training_conditions,
 )
-from tabfit.training.user_module import PROBE_ROWS, LossCheck, NetworkModule, target_shape
+from tabfit.training.user_module import (
+    PROBE_ROWS,
+    LossCheck,
+    NetworkModule,
+    SizedLoader,
+    target_shape,
+)
 from tabfit.user_code import user_code
 
 
@@ -52,11 +60,11 @@ class CustomModel(Model):
         self, dataset: Dataset, objective: Objective, trainer: TrainerSettings, monitors: Monitors
     ) -> Fitted:
         rows = MemberRows(dataset, members := plan_members(dataset.split, is_bagged=True))
-        schedule = plan_schedule(dataset, self, rows.most)
+        schedule = self._plan(dataset, rows.most)
         empty = OnnxArchitecture(members=1, graph_bytes=0, description="").build(dataset.features)
         tables = [EncodedRows(dataset, objective, empty, [member]) for member in members]
         probe = tables[0].block(np.resize(rows.train[0], (1, PROBE_ROWS))).encoded[0][0]
-        weights = self._check(probe)
+        weights = self._check(probe, objective)
 
         networks, checks, outputs = [], [], []
         for at, encoded in enumerate(tables):
@@ -89,6 +97,13 @@ class CustomModel(Model):
         curves = _mean_curves([check.curves for check in checks])
         return Fitted(ensemble, val_rows, out_of_fold, curves, facts)
 
+    def _plan(self, dataset: Dataset, member_rows: int) -> Schedule:
+        """With epochs of one length, which schedulers expect; real ones if they are asked for."""
+        schedule = plan_schedule(dataset, self, member_rows)
+        count = self.epochs or self.checks
+        length = math.ceil(schedule.steps / count)
+        return replace(schedule, check_steps=tuple(range(length, length * count + 1, length)))
+
     @property
     def _name(self) -> str:
         return f"model.network: {self.network.get('_target_')}"
@@ -99,9 +114,14 @@ class CustomModel(Model):
             raise TabfitError(f"{self._name} is no torch.nn.Module.")
         return network
 
-    def _check(self, probe: Tensor) -> int:
+    def _check(self, probe: Tensor, objective: Objective) -> int:
         """Find out before training what would fail after it. Returns the number of weights."""
         network = self._build(probe.shape[1]).eval()
+        if isinstance(network, LightningModule) and objective.variance_power:
+            raise TabfitError(
+                f"{self._name} has a loss of its own, so model.loss={self.loss} cannot apply. Give "
+                "a plain nn.Module."
+            )
         with user_code(f"{self._name} fails on float32 {list(probe.shape)}"), torch.no_grad():
             output = network(probe)
         if getattr(output, "shape", None) not in ((PROBE_ROWS,), (PROBE_ROWS, 1)):
@@ -136,7 +156,9 @@ class CustomModel(Model):
             run_trainer(
                 trainer,
                 module,
-                train_dataloaders=Loader(lambda: check.batches(y_shape)),
+                train_dataloaders=SizedLoader(
+                    lambda: check.batches(y_shape), schedule.check_steps[0]
+                ),
                 val_dataloaders=validation and Loader(lambda: iter(validation or ())),
             )
 

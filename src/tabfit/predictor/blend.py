@@ -14,6 +14,7 @@ from tabfit.predictor.extrapolation import Beyond, Extrapolation
 from tabfit.predictor.intervals import (
     CountIntervals,
     Forward,
+    GapErrors,
     Intervals,
     normal_multiple,
     with_prediction_input,
@@ -44,6 +45,7 @@ class BlendSpec(FrozenRecord):
     masked: dict[int, float] = {}
     """Columns of the matrix that it never looks at, and the value that stands in for each."""
     extrapolation: Extrapolation | None = None
+    gap_errors: GapErrors = GapErrors()
     intervals: Intervals | CountIntervals | None = None
 
 
@@ -78,9 +80,7 @@ class Blend:
         predictions = (found.objective.predict(found.raw) * found.exposure)[None]
         if not (level and intervals):
             return predictions
-        variance = found.beyond.variance + sum(
-            rows * intervals.gap_errors.get(origin, 0) ** 2 for origin, rows in gaps.items()
-        )
+        variance = found.beyond.variance + self.spec.gap_errors.variance(gaps)
         added, network = normal_multiple(level) * variance**0.5, self.networks.get(ERROR_NETWORK)
         return np.concatenate([predictions, intervals.bounds(found, network, level, added)])
 

@@ -16,6 +16,8 @@ class Edge(FrozenRecord):
     slope_gain: float = 0
     """Times the prediction at the edge, it adds to the slope: effects often multiply."""
     slope_error: float = 0
+    offset_error: float = 0
+    """How far the prediction at the edge may lie off the line."""
     reach: float = 0
     """How far the slope is followed."""
 
@@ -58,9 +60,13 @@ class Extrapolation(FrozenRecord):
             found = self.ranges[at]
             for edge, sign in ((found.low, -1), (found.high, 1)):
                 length = (sign * excess[:, found.column]).clip(min=0).astype(np.float64)
-                slope, followed = edge.slope + edge.slope_gain * at_edge, length.clip(0, edge.reach)
+                slope, followed = (
+                    edge.slope + edge.slope_gain * (at_edge + change),
+                    length.clip(0, edge.reach),
+                )
                 change += slope * followed
                 variance += (edge.slope_error * length + np.abs(slope) * (length - followed)) ** 2
+                variance += (edge.offset_error * (10 * length / found.span).clip(max=1)) ** 2
                 distance = np.maximum(distance, length / found.span)
         return Beyond(change * self.holds_inputs, variance, distance)
 

@@ -1,5 +1,6 @@
 """Prediction intervals: conformal multiples of the error that is expected of each row."""
 
+from collections.abc import Mapping
 from statistics import NormalDist
 from typing import ClassVar, NamedTuple
 
@@ -16,6 +17,8 @@ from tabfit.records import FrozenRecord
 LEVELS = np.append(np.arange(0, 200) / 200, [0.998, 0.999, 1])
 # The logarithm of an expected error stays within this of the average one's.
 LOG_LIMIT = 8
+# What a predicted rate is taken to be off by, as a share of itself.
+RATE_ERROR = 0.1
 
 
 class Forward(NamedTuple):
@@ -44,8 +47,6 @@ class Intervals(FrozenRecord):
     ignores_trend: bool = False
     trust: float = 1
     """The power to which its expected errors are taken."""
-    gap_errors: dict[str, float] = {}
-    """By origin, the standard deviation that a blank or an unseen level adds to the error."""
 
     def network_inputs(self, features: Features, x: np.ndarray, raw: np.ndarray) -> np.ndarray:
         inputs = np.empty((len(x), x.shape[1] + 1), dtype=np.float32)
@@ -81,12 +82,16 @@ class CountIntervals(FrozenRecord):
     above: list[list[float]]
     """[bins, LEVELS]."""
     is_whole: bool
-    gap_errors: dict[str, float]
+    largest: float
+    """Of the validation rows' means."""
 
     def bounds(
         self, found: Forward, network: BatchedEnsemble | None, level: float, added: np.ndarray
     ) -> np.ndarray:
-        bounds = []
+        bounds, center = [], found.objective.predict(found.raw) * found.exposure
+        # Beyond those, chance matters ever less beside the error of the rate itself.
+        unknown = RATE_ERROR * (1 - self.largest / np.maximum(center, self.largest))
+        added = np.hypot(added, normal_multiple(level) * unknown)
         for table, sign in ((self.below, -1), (self.above, 1)):
             mean = found.objective.predict(found.raw + sign * added) * found.exposure
             by_bin = np.array([quantiles[_level_index(level)] for quantiles in table])
@@ -95,8 +100,22 @@ class CountIntervals(FrozenRecord):
         lower, upper = bounds
         if self.is_whole:  # Rounded inwards, they hold the same counts.
             lower, upper = np.ceil(lower - 1e-6), np.floor(upper + 1e-6)
-        mean = found.objective.predict(found.raw) * found.exposure
-        return np.array([np.minimum(lower, mean), np.maximum(upper, mean)]) + 0.0
+        return np.array([np.minimum(lower, center), np.maximum(upper, center)]) + 0.0
+
+
+class GapErrors(FrozenRecord):
+    """The errors that blanks and unseen levels add to the raw output."""
+
+    origins: list[str] = []
+    covariance: list[list[float]] = []
+
+    def variance(self, gaps: Mapping[str, np.ndarray]) -> np.ndarray | float:
+        """For each row. `gaps` says, by origin, which rows lack it."""
+        if not (used := [at for at, origin in enumerate(self.origins) if origin in gaps]):
+            return 0.0
+        lacks = np.array([gaps[self.origins[at]] for at in used])
+        covariance = np.array([[self.covariance[a][b] for b in used] for a in used])
+        return (lacks * (covariance @ lacks)).sum(axis=0).clip(min=0)
 
 
 def _level_index(level: float) -> int:

@@ -105,6 +105,10 @@ class Vocabulary(FrozenRecord):
     def is_target_encoded(self) -> bool:
         return len(self.keys) > len(self.shares)
 
+    @cached_property
+    def blank_code(self) -> int:
+        return self.keys.index("") if "" in self.keys else UNKNOWN
+
     def encode(self, levels: Levels) -> np.ndarray:
         codes = self._codes
         return np.array([codes.get(key, UNKNOWN) for key in levels.keys], np.float32)[levels.codes]

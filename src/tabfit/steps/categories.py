@@ -57,8 +57,8 @@ class CategoryStep(FeatureStep):
         if not was_complete:
             return None
         return (
-            f"{origin!r} has a category that training never saw in {counted(rows, 'row')}, such "
-            f"as {listing(examples)}; it counts as an average one."
+            f"{origin!r} has a category that training never saw, or hardly, in "
+            f"{counted(rows, 'row')}, such as {listing(examples)}; it counts as an average one."
         )
 
 

@@ -3,8 +3,8 @@
 import math
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 from copy import deepcopy
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -16,10 +16,11 @@ from torch.overrides import TorchFunctionMode
 from tabfit.objectives import Objective
 from tabfit.settings.schema import ModelSettings
 from tabfit.training.callbacks import CurveLogger, Curves, Monitors
-from tabfit.training.data import MemberRows
+from tabfit.training.data import Loader, MemberRows
 from tabfit.training.encoded_rows import EncodedRows
 from tabfit.training.module import BestWeights
 from tabfit.training.schedule import Schedule, lr_factors
+from tabfit.training.trainer import AUXILIARY, build_trainer, run_trainer
 
 OPTIMIZERS: dict[str, Any] = {
     "sgd": torch.optim.SGD,
@@ -84,7 +85,7 @@ class LossCheck(Callback):
         self._losses: dict[str, Tensor] = {}
         self._steps_done, self._best_state = 0, deepcopy(network.state_dict())
         self._curves: Curves = {}
-        self._logs_train = True
+        self._logs_train = self._adds_val = True
         self.best = BestWeights(settings, schedule, 1, (1, 0))
         self.logger = CurveLogger(lambda: self._position)
         y = encoded.y[self._checked_rows]
@@ -109,8 +110,7 @@ class LossCheck(Callback):
     def batches(self, y_shape: tuple[int, ...]) -> Iterator[tuple[Tensor, Tensor]]:
         """Those until the next check. All are full, as batch normalisation fails on one row."""
         size = self.schedule.batch_size
-        steps = next(at for at in self.schedule.check_steps if at > self._steps_done)
-        for _ in range(steps - self._steps_done):
+        for _ in range(self.schedule.check_steps[0]):
             while len(self._order) < size:
                 self._order = np.concatenate([self._order, self._epoch()])
             rows, self._order = self._order[:size], self._order[size:]
@@ -141,8 +141,19 @@ class LossCheck(Callback):
             self._monitors.on_progress(self._share / self.schedule.steps)
 
     def on_validation_epoch_end(self, trainer: Trainer, module: LightningModule) -> None:
-        is_theirs = not isinstance(module, NetworkModule) and "validation_step" not in vars(module)
-        self._measure("val_loss", self.val_rows, None if is_theirs else module.log)
+        self._measure("val_loss", self.val_rows, module.log if self._has_no_step(module) else None)
+
+    def on_validation_end(self, trainer: Trainer, module: LightningModule) -> None:
+        if trainer.current_epoch == 0:
+            self._adds_val = "val_loss" not in trainer.callback_metrics
+        if self._adds_val:  # Their validation_step logs other things.
+            trainer.callback_metrics["val_loss"] = (
+                self._losses["val_loss"][0] * self.objective.loss_unit
+            )
+
+    @staticmethod
+    def _has_no_step(module: LightningModule) -> bool:
+        return isinstance(module, NetworkModule) or "validation_step" in vars(module)
 
     def on_train_epoch_end(self, trainer: Trainer, module: LightningModule) -> None:
         if trainer.current_epoch == 0:  # Lightning refuses a name that is logged in two ways.
@@ -171,30 +182,41 @@ class LossCheck(Callback):
 
 
 class BroadcastSpy(TorchFunctionMode):
-    """Notices a result of [rows, rows], as from subtracting [rows] from [rows, 1]."""
+    """Counts results of [rows, rows], as from subtracting [rows] from [rows, 1]."""
 
-    has_seen = False
+    count = 0
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = func(*args, **kwargs or {})
-        self.has_seen |= isinstance(result, Tensor) and result.shape == (PROBE_ROWS, PROBE_ROWS)
-        self.has_seen |= "loss" in getattr(func, "__name__", "") and _differ_in_shape(args)
+        shapes = {tensor.shape for tensor in args[:2] if isinstance(tensor, Tensor)}
+        self.count += isinstance(result, Tensor) and result.shape == (PROBE_ROWS, PROBE_ROWS)
+        self.count += "loss" in getattr(func, "__name__", "") and len(shapes) > 1
         return result
-
-
-def _differ_in_shape(arguments: Any) -> bool:
-    return len({tensor.shape for tensor in arguments[:2] if isinstance(tensor, Tensor)}) > 1
 
 
 def target_shape(module: LightningModule, probe: Tensor) -> tuple[int, ...]:
     """That of one row's target. The wrong one would broadcast, and silently train on nonsense."""
 
-    def broadcasts(shape: tuple[int, ...]) -> bool:
-        trial, batch = deepcopy(module), (probe, torch.zeros(PROBE_ROWS, *shape))
-        takes_index = trial.training_step.__code__.co_argcount != 2
-        # It may well fail without a Trainer, but seldom before its loss.
-        with suppress(Exception), warnings.catch_warnings(action="ignore"), BroadcastSpy() as spy:
-            trial.training_step(batch, *[0] * takes_index)
-        return spy.has_seen
+    def broadcasts(shape: tuple[int, ...]) -> float:
+        trainer = build_trainer(AUXILIARY, [], [], max_epochs=2, limit_val_batches=0)
+        batches = [(probe, torch.zeros(PROBE_ROWS, *shape))] * 2
+        try:
+            with warnings.catch_warnings(action="ignore"), BroadcastSpy() as spy:
+                run_trainer(
+                    trainer, deepcopy(module), train_dataloaders=SizedLoader(batches.__iter__, 2)
+                )
+        except Exception:  # If neither shape works, the real training says why.
+            return 1000 + spy.count
+        return spy.count
 
-    return (1,) if broadcasts(()) and not broadcasts((1,)) else ()
+    return min([(), (1,)], key=broadcasts)
+
+
+@dataclass(frozen=True)
+class SizedLoader(Loader):
+    """With a length, from which schedulers take the number of steps."""
+
+    length: int
+
+    def __len__(self) -> int:
+        return self.length
