@@ -164,6 +164,7 @@ def test_a_model_from_a_notebook_is_promoted_served_and_evaluated(cli, capfd):
     assert run.data.metrics["val_rmse"] == model.metrics_["val_rmse"]
     assert Path("mlartifacts", run_id, "artifacts/report.html").exists()
     assert run_id in cli("promote").out
+    cli("adopt", fails="the pipeline cannot read")
     served = mlflow.pyfunc.load_model(str(next(Path("mlartifacts").rglob("MLmodel")).parent))
     assert served.predict(X)["prediction"].to_numpy() == pytest.approx(model.predict(X))
     houses(seed=1).to_csv("new.csv", index=False)

@@ -20,12 +20,10 @@ from tabfit.prepared import Prepared, prepare
 from tabfit.reading.formats import Frame, as_frame
 from tabfit.reading.text import unused_name
 from tabfit.settings.compose import Composer, assigned
+from tabfit.settings.project import IN_MEMORY
 from tabfit.settings.schema import Settings, flatten
 from tabfit.tracking import mlflow_as_a_guest
 from tabfit.workflow.notebook import Page, Training
-
-# Stands for `data.path` in a run and its report.
-IN_MEMORY = "a table in Python"
 
 
 @cache

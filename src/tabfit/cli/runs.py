@@ -8,7 +8,7 @@ from tabfit.settings.compose import Composer
 from tabfit.settings.naming import CHOICES, changed_settings
 from tabfit.settings.overrides import Removal
 from tabfit.settings.params import read_params, write_params
-from tabfit.settings.project import PARAMS, SHIPPED, project_folder
+from tabfit.settings.project import IN_MEMORY, PARAMS, SHIPPED, project_folder
 from tabfit.settings.schema import key_path
 from tabfit.terminal import note, say
 from tabfit.tracking import registry
@@ -44,6 +44,11 @@ def adopt(arguments: Namespace) -> None:
     store, path = project_store(), project_folder() / PARAMS
     run = registry.find_run(store, arguments.run or "latest")
     settings, composer = registry.load_outcome(store, run).settings, Composer(path.parent)
+    if settings.data.path == IN_MEMORY:
+        raise TabfitError(
+            f"{run.info.run_name} was fitted on {IN_MEMORY}, which the pipeline cannot read. "
+            f"Copy its overrides into {PARAMS}."
+        )
     changes, params = changed_settings(settings, composer.without_params()), read_params(path)
     # The table stays named even where it equals the default.
     kept = {key: value for key, value in params.items() if settings.flat().get(key, ...) == value}

@@ -19,6 +19,8 @@ SETTINGS = RESULTS / "settings.json"
 MODEL = RESULTS / "model"
 PREDICTIONS = RESULTS / "predictions.parquet"
 EVALUATION = RESULTS / "evaluation.html"
+# Stands for `data.path` in the run of a `Regressor`, and in its report.
+IN_MEMORY = "a table in Python"
 # The report, in results/ and in each run, shows some rows.
 ROW_FOLDERS = ("data", "work", "results", "mlartifacts")
 
