@@ -1,16 +1,18 @@
 """How sure the difference of two models' errors on the same rows is, for any metric."""
 
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple, Self
+from typing import TYPE_CHECKING, NamedTuple, Self
 
 import numpy as np
 
 from tabfit.evaluation.reference import Predicted
 from tabfit.evaluation.scoring import T_95, TEST_BLOCKS
 from tabfit.features.dataset import Dataset
-from tabfit.fitting.train import Fit
 from tabfit.metrics import Metric
 from tabfit.sampling import subsample
+
+if TYPE_CHECKING:
+    from tabfit.fitting.train import Fit
 
 VALIDATION_ROWS = 50_000
 
@@ -22,7 +24,7 @@ def jackknife(rows: Predicted, metric: Metric) -> list[float]:
 
 
 def validation_jackknives(
-    result: Fit, data: Dataset, metrics: Iterable[Metric]
+    result: "Fit", data: Dataset, metrics: Iterable[Metric]
 ) -> dict[str, list[float]]:
     """By metric key. Two runs on the same folds can be paired by them, without their rows."""
     if len(result.val_rows) < TEST_BLOCKS:
