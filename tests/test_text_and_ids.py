@@ -111,19 +111,15 @@ def test_a_prediction_does_not_depend_on_its_batch_and_blank_text_is_named():
     assert widths.mean() > 2 * np.diff(model.predict_interval(adverts(8))).mean()
 
 
-def test_the_report_names_the_words_and_the_model_stores_no_rare_one(cli):
+def test_the_report_names_the_words_and_the_model_stores_no_rare_one():
     frame = adverts()
     frame.loc[:3, "notes"] += " Zyxwvu"
     frame.loc[:3, "price"] += 15
     frame["notes"] = frame["notes"].str.replace("oak", "<oak>")
-    frame.to_csv("adverts.csv", index=False)
-    Path("params.yaml").write_text(
-        "data: {path: adverts.csv, target: price}\nmodel: {name: linear}\n"
-    )
-    for stage in ("config", "prepare", "featurize", "train", "evaluate"):
-        cli("stage", stage)
+    model = fitted(frame)
+    model.save("model")
 
-    page = Path("results/report.html").read_text()
+    page = model.report().html
     changes = dict(re.findall(r'>([^<>\n]+)</td>\s*.*"Rows".*\s*.*"Change">([^<]+)<', page))
     assert "<oak" not in page
     assert (
@@ -132,15 +128,15 @@ def test_the_report_names_the_words_and_the_model_stores_no_rare_one(cli):
     )
     assert float(changes["broken"].replace("−", "-")) == pytest.approx(-20, abs=5)
 
-    stored = Path("results/model/tabfit.json").read_text()
+    stored = Path("model/tabfit.json").read_text()
     assert "zyx" not in stored.casefold()
-    assert "scipy==" in Path("results/model/requirements.txt").read_text()
+    assert "scipy==" in Path("model/requirements.txt").read_text()
     (step,) = (s for s in json.loads(stored)["spec"]["features"]["steps"] if "effects" in s)
     texts = [f" {text.casefold()} " for text in frame["notes"]]
     for term in step["effects"][0]["lookups"][0]["terms"]:
         spelling = term.replace(" ", "").strip()
         assert sum(spelling in text.replace(" ", "") for text in texts) >= 5
-    assert rmse(tabfit.load("results/model"), frame) < 6
+    assert rmse(tabfit.load("model"), frame) < 6
 
 
 def test_new_codes_are_predicted_by_their_prefix():
@@ -154,6 +150,18 @@ def test_new_codes_are_predicted_by_their_prefix():
     model, new = fitted(claims(random.integers(400, size=2400))), claims(np.arange(400, 1200))
     assert rmse(model, new) < 3  # As an average code, 10.
     assert coverage(model, new) > 0.85
+
+
+def test_a_name_in_the_text_does_not_flatter_the_error_for_new_subjects():
+    random, frame = np.random.default_rng(0), adverts(1200)
+    names = np.array(list(map("".join, random.choice(list("klmnopqrstu"), (120, 7))))).repeat(10)
+    level = random.normal(0, 10, 120).repeat(10)
+    frame = frame.assign(
+        patient_id=names, notes=frame["notes"] + " " + names, price=frame["price"] + level
+    )
+    metrics = fitted(frame).metrics_
+    assert metrics["val_known_subjects_rmse"] < 0.6 * level.std()
+    assert level.std() < metrics["val_new_subjects_rmse"] < 1.4 * level.std()
 
 
 def test_a_pair_of_ids_is_learnt_and_nothing_is_stored_of_a_rare_level():

@@ -43,7 +43,8 @@ class Lookup(FrozenRecord):
         if self.analyzers[0].unit != "ngrams":
             return []
         order = np.argsort(-np.abs(self.weights[0]))
-        return [self.terms[at] for at in order if not self.terms[at][0].isspace()]
+        terms = (self.terms[at] for at in order if not self.terms[at][0].isspace())
+        return [t for t in terms if " " not in t or all(word[0].isalnum() for word in t.split())]
 
     @cached_property
     def _table(self) -> tuple[dict[str, int], np.ndarray]:
