@@ -52,6 +52,8 @@ class Designs:
         return hstack([csr_array((len(y), 1)), *best], format="csr")
 
     def _bag(self, analyzer: Analyzer) -> Bag:
+        if analyzer.unit == "window":  # Quick to build, and too many to keep.
+            return _frequent(analyzer.bag(self.rows))
         if (key := analyzer.model_dump_json()) not in self._bags:
             self._bags[key] = _frequent(analyzer.bag(self.rows))
         return self._bags[key]

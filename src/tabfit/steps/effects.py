@@ -25,6 +25,8 @@ FEWEST_ROWS = 30
 FEWEST_ID_LEVELS = 100
 # Bounds the memory of fitting: longer text is fitted on fewer rows.
 FITTED_CHARACTERS = 8_000_000
+# Without text, so many rows for each level suffice, or else so many in all.
+ROWS_PER_LEVEL, AMPLE_ROWS = 60, 30_000
 WINSORISED = 0.002
 
 
@@ -143,16 +145,20 @@ def _columns(sample: TrainingSample) -> Columns:
 
 
 def _fitted_rows(sample: TrainingSample, columns: Columns) -> TrainingSample:
-    """Fewer rows if their text is long, each weighted by any exposure."""
+    """As many rows as are needed and affordable, each weighted by any exposure."""
     characters = 1
     for levels in sample.rows.only([*columns.texts, *columns.ids]).levels.values():
         lengths = np.array(list(map(len, levels.keys))).clip(max=MOST_CHARACTERS)
         characters += int(lengths[levels.codes].sum())
     count = len(sample.rows)
+    most = count * FITTED_CHARACTERS // characters
+    if not columns.texts:
+        levels_count = sum(len(sample.rows.levels[name].counts()) for name in columns.ids)
+        most = min(most, max(AMPLE_ROWS, ROWS_PER_LEVEL * levels_count))
     if name := sample.schema.name_of("exposure"):
         exposure = sample.rows.values[name]
         sample = sample._replace(weight=sample.weight * exposure / exposure.mean())
-    return sample.take(subsample(np.arange(count), count * FITTED_CHARACTERS // characters))
+    return sample.take(subsample(np.arange(count), most))
 
 
 def _target(sample: TrainingSample) -> np.ndarray:
