@@ -12,6 +12,7 @@ from helpers import houses, runs, shell
 from tabfit.settings.compose import Composer
 from tabfit.settings.params import write_params
 from tabfit.settings.project import store_folder
+from tabfit.settings.user_stages import quiet_dvc
 
 THEIR_PIPELINE = f"""\
 stages:
@@ -33,7 +34,8 @@ def repository(tmp_path):
     from dvc.repo import Repo
 
     shell("git", "init", "-q")
-    Repo.init().close()
+    with quiet_dvc("DVC failed"):
+        Repo.init().close()
     houses().to_csv("raw.csv", index=False)
     Path("clean.py").write_text(CLEAN)
     Path("dvc.yaml").write_text(THEIR_PIPELINE)
@@ -99,7 +101,7 @@ def test_init_in_a_repository_without_dvc_commits_nothing(cli):
     houses().to_csv("h.csv", index=False)
     Path(".gitignore").write_text("/ignored/\n")
     for folder in ("p", "ignored/p"):
-        cli("init", folder, "--data", "h.csv", "--target", "price")
+        assert cli("init", folder, "--data", "h.csv", "--target", "price").out.startswith("Made")
     assert [Path(f, ".git").exists() for f in ("p", "ignored/p")] == [False, True]
     assert Path("p/data/h.csv.dvc").exists() and not shell("git", "rev-list", "--all")
     names = {Composer(Path(f)).compose().tracking.project for f in ("p", "ignored/p")}

@@ -1,13 +1,13 @@
 """Putting a new project under git and DVC, or into the repository that is already there."""
 
-import io
 import os
 import subprocess
-from contextlib import chdir, redirect_stdout
+from contextlib import chdir
 from pathlib import Path
 
 from tabfit.errors import TabfitError
 from tabfit.settings.project import PARAMS, PIPELINE, dvc_root
+from tabfit.settings.user_stages import quiet_dvc
 
 COMMITTED = [
     *(".dvc", ".dvcignore", ".gitignore", ".gitattributes"),
@@ -29,25 +29,21 @@ def is_ignored(root: Path, path: Path) -> bool:
 
 def set_up(folder: Path, root: Path | None, tables: list[Path], mode: int) -> None:
     """`root` is that of the user's repository. DVC is to track `tables`, within the folder."""
-    from dvc.exceptions import DvcException
     from dvc.repo import Repo
 
     folder = folder.resolve()
-    with chdir(folder), redirect_stdout(io.StringIO()):  # DVC would suggest the commit made below.
+    with chdir(folder), quiet_dvc("DVC could not set up the project"):
         if not root:
             _git("init", "--quiet")
         has_dvc = (found := dvc_root(folder)) and found.is_relative_to(root or folder)
-        try:
-            with Repo() if has_dvc else Repo.init(subdir=root not in (None, folder)) as repo:
-                _restrict(Path(repo.dvc_dir), mode)  # Its cache gets a copy of the table.
-                with repo.config.edit() as config:
-                    config["core"].setdefault("analytics", False)
-                for table in (t for t in tables if _git("ls-files", "--", str(t)) == ""):
-                    repo.add(os.fspath(table))
-                    for path in (table, *table.rglob("*")):
-                        _restrict(path, mode)  # DVC may have put a new file in its place.
-        except DvcException as error:
-            raise TabfitError(f"DVC could not set up the project: {error}") from None
+        with Repo() if has_dvc else Repo.init(subdir=root not in (None, folder)) as repo:
+            _restrict(Path(repo.dvc_dir), mode)  # Its cache gets a copy of the table.
+            with repo.config.edit() as config:
+                config["core"].setdefault("analytics", False)
+            for table in (t for t in tables if _git("ls-files", "--", str(t)) == ""):
+                repo.add(os.fspath(table))
+                for path in (table, *table.rglob("*")):
+                    _restrict(path, mode)  # DVC may have put a new file in its place.
         if not root:  # DVC's experiments need a commit. The user's repository gets none from us.
             _git("add", "--", *COMMITTED, *(f"{table}.dvc" for table in tables))
             author = ["-c", "user.name=tabfit", "-c", "user.email=tabfit@localhost"]

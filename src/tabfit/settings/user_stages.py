@@ -1,8 +1,12 @@
 """tabfit's stages in a dvc.yaml that also has the user's."""
 
+import io
+import logging
 import os
 import subprocess
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
 from typing import Any
 
@@ -52,22 +56,35 @@ def _literal(name: str) -> str:
     return name.replace("${", "\\${")
 
 
+@contextmanager
+def quiet_dvc(failure: str) -> Iterator[None]:
+    """For calls to DVC's API, which gives advice meant for its own commands."""
+    from dvc.exceptions import DvcException  # Importing it sets its logger's level.
+
+    logger = logging.getLogger("dvc")
+    level = logger.level
+    logger.setLevel(logging.ERROR)
+    try:
+        with redirect_stdout(io.StringIO()):
+            yield
+    except DvcException as error:
+        raise TabfitError(f"{failure}: {error}") from None
+    finally:
+        logger.setLevel(level)
+
+
 def dvc_outputs(project: Path, pattern: Path) -> dict[Path, str | None]:
     """What DVC tracks of this file, folder or glob, each with the stage that writes it, if any."""
-    from dvc.exceptions import DvcException
     from dvc.repo import Repo
 
     pattern = Path(os.path.abspath(pattern))  # noqa: PTH100 (an output may be a link to the cache)
     found: dict[Path, str | None] = {}
-    try:
-        with Repo(os.fspath(project)) as repo:
-            for out in repo.index.outs:
-                path = Path(out.fs_path)
-                overlaps = path in (pattern, *pattern.parents) or pattern in path.parents
-                if overlaps or path.match(str(pattern)):
-                    found[path] = None if out.stage.is_data_source else out.stage.addressing
-    except DvcException as error:
-        raise TabfitError(f"DVC cannot read the pipeline: {error}") from None
+    with quiet_dvc("DVC cannot read the pipeline"), Repo(os.fspath(project)) as repo:
+        for out in repo.index.outs:
+            path = Path(out.fs_path)
+            overlaps = path in (pattern, *pattern.parents) or pattern in path.parents
+            if overlaps or path.match(str(pattern)):
+                found[path] = None if out.stage.is_data_source else out.stage.addressing
     return found
 
 
