@@ -72,6 +72,15 @@ def test_a_sweep_from_trials_to_champion(project, cli, sweep):
     assert len(trials) == 6
     best, *_, worst = sorted(trials, key=lambda run: run.data.metrics["val_rmse"])
     assert re.search(rf"^1 +{best.info.run_id[:8]}", cli("compare").out, re.MULTILINE)
+    parent = runs("tags.`tabfit.sweep` != ''")[0]
+    assert {run.data.tags["mlflow.parentRunId"] for run in trials} == {parent.info.run_id}
+    assert [run for run in trials if "tabfit.is_winner" in run.data.tags] == [best]
+    assert parent.data.tags["tabfit.winner_name"] == best.info.run_name
+    assert parent.data.metrics["val_rmse"] == best.data.metrics["val_rmse"]
+    assert (
+        ": 6 runs."
+        in Path(client.download_artifacts(parent.info.run_id, "ranking.txt")).read_text()
+    )
     assert best.info.run_id in cli("promote").out
     cli("promote", worst.info.run_id, fails="loses to the champion")
     assert (
@@ -90,6 +99,7 @@ def test_a_sweep_from_trials_to_champion(project, cli, sweep):
     assert runs()[0].data.metrics["val_rmse"] == pytest.approx(
         best.data.metrics["val_rmse"], rel=0.02
     )
+    assert runs()[0].info.run_id in cli("promote").out  # The newest work, not the last sweep.
 
 
 def test_runs_on_other_data_are_ranked_apart(project, cli, sweep):
@@ -198,6 +208,23 @@ def test_a_dask_workers_death_loses_no_trial(project, tmp_path_factory):
     ]
     assert all("val_worst" in run.data.metrics for run in runs(CHILD))
     assert not (away / "mlflow.db").exists()
+
+
+def test_a_scheduler_without_tabfit_is_named(project, sweep):
+    code = f"""if True:
+        import sys, time
+        from distributed import LocalCluster
+        sys.modules["tabfit"] = None
+        cluster = LocalCluster(
+            n_workers=1, processes=False, protocol="tcp", host="127.0.0.1",
+            scheduler_port={(port := free_port())}, dashboard_address="127.0.0.1:0",
+        )
+        open("ready", "w").close()
+        time.sleep(200)"""
+    with background(sys.executable, "-c", code):
+        wait_until(Path("ready").exists)
+        launcher = ["hydra/launcher=dask", f"hydra.launcher.address=tcp://127.0.0.1:{port}"]
+        sweep(*launcher, "seed=0,1", fails="tabfit is not installed on the scheduler")
 
 
 def test_an_unfinished_sweep_has_no_winner(project, cli):
