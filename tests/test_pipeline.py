@@ -260,7 +260,7 @@ def test_a_users_network_from_an_experiment_to_the_pipeline(cli, monkeypatch):
     cli("adopt")
     cli("stage", "config")
     resolved = Path("results/settings.json").read_text()
-    assert Composer(Path.cwd()).compose() == load_outcome(Store(), run).settings
+    assert Composer(Path.cwd()).compose().flat() == load_outcome(Store(), run).settings.flat()
     Path("sizes.py").write_text("DEPTH = 2")
     cli("stage", "config")
     before, after = (
