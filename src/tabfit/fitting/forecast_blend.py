@@ -24,7 +24,7 @@ SIZE_CHOICES = {
 }
 # Errors in a backtest understate those further on, the more so the fewer series and
 # targets it has.
-SERIES_MARGIN, TARGETS_MARGIN = 0.2, 6
+SERIES_MARGIN, TARGETS_MARGIN = 0.25, 6
 
 
 def _units(found: Backtest) -> np.ndarray:
@@ -76,5 +76,5 @@ def calibrated(found: Backtest, predictions: np.ndarray) -> tuple[ErrorSizes, In
     ratios = errors / sizes.of(*inputs).numpy()
     bounds = conformal_quantiles(ratios, np.ones(len(ratios)), LEVELS)
     series = len(np.unique(found.series))
-    bounds *= 1 + SERIES_MARGIN / series**0.25 + TARGETS_MARGIN / found.target_count
+    bounds *= 1 + SERIES_MARGIN / series**0.5 + TARGETS_MARGIN / found.target_count
     return sizes, Intervals(below=(-bounds).tolist(), above=bounds.tolist())
