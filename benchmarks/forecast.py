@@ -59,7 +59,8 @@ def tabfit_mlp(train: pd.DataFrame, future: pd.DataFrame, panel: dict) -> np.nda
 
     horizon, season = panel["horizon"], longest_season(panel)
     first = -(-horizon // season) * season
-    lags = [*range(first, first + 3 * season, season), f"mean_{max(season, 2)}"]
+    steps = {*range(horizon, horizon + 3), *range(first, first + 3 * season, season)}
+    lags = [*sorted(steps), f"mean_{max(season, 2)}", f"mean_{4 * season}"]
     model = Regressor("mlp", {"features.horizon": horizon, "features.lags": lags})
     return model.fit(train.drop(columns="y"), train["y"]).predict(future)[:, None]
 
@@ -79,7 +80,7 @@ def ets_and_theta(train: pd.DataFrame, future: pd.DataFrame, panel: dict) -> np.
 def lightgbm(train: pd.DataFrame, future: pd.DataFrame, panel: dict) -> np.ndarray:
     from lightgbm import LGBMRegressor
     from mlforecast import MLForecast
-    from mlforecast.target_transforms import LocalStandardScaler
+    from mlforecast.target_transforms import Differences, LocalStandardScaler
 
     season = panel["season"]
     lags = {*range(1, max(season, 4) + 1), 2 * season, longest_season(panel)}
@@ -89,7 +90,8 @@ def lightgbm(train: pd.DataFrame, future: pd.DataFrame, panel: dict) -> np.ndarr
         freq=panel["step"],
         lags=sorted(lags),
         date_features=calendar.get(panel["step"], ["month"]),
-        target_transforms=[LocalStandardScaler()],
+        # Trees cannot follow a trend, so slow series are differenced.
+        target_transforms=[Differences([season])] * (panel["step"] not in "hD") + [LocalStandardScaler()],
     ).fit(train, id_col="series", time_col="date", static_features=[])
     found = model.predict(panel["horizon"], X_df=future if panel["known_ahead"] else None)
     return found[["LGBMRegressor"]].to_numpy()
