@@ -91,7 +91,8 @@ def lightgbm(train: pd.DataFrame, future: pd.DataFrame, panel: dict) -> np.ndarr
         lags=sorted(lags),
         date_features=calendar.get(panel["step"], ["month"]),
         # Trees cannot follow a trend, so slow series are differenced.
-        target_transforms=[Differences([season])] * (panel["step"] not in "hD") + [LocalStandardScaler()],
+        target_transforms=[Differences([season])] * (panel["step"] not in "hD")
+        + [LocalStandardScaler()],
     ).fit(train, id_col="series", time_col="date", static_features=[])
     found = model.predict(panel["horizon"], X_df=future if panel["known_ahead"] else None)
     return found[["LGBMRegressor"]].to_numpy()
