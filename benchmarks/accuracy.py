@@ -145,8 +145,10 @@ def summarise(results: pd.DataFrame) -> None:
         ratios = means["rmse"].div(means["rmse"]["catboost"], axis=0)
         summary = {
             "geometric mean": ratios.apply(geometric_mean),
-            "  tuned on": ratios.loc[True].apply(geometric_mean),
-            "  not tuned on": ratios.loc[False].apply(geometric_mean),
+            **{
+                "  tuned on" if is_tuned else "  not tuned on": part.apply(geometric_mean)
+                for is_tuned, part in ratios.groupby("tuned_on")
+            },
             "median": ratios.median(),
             "tables won": (ratios < 1).sum(),
             "worst": ratios.max(),
@@ -164,6 +166,12 @@ def summarise(results: pd.DataFrame) -> None:
         print(pd.DataFrame(summary).T.round(3).to_string())
 
 
+def save_and_summarise(results: pd.DataFrame, suite: str) -> None:
+    (HERE / "results").mkdir(exist_ok=True)
+    results.to_csv(HERE / "results" / f"accuracy_{suite}.csv", index=False, float_format="%.5g")
+    summarise(results)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
@@ -172,6 +180,7 @@ def main() -> None:
         "--models", nargs="+", default=[*PRESETS, *PEERS], choices=[*PRESETS, *PEERS, "realmlp"]
     )
     parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--jobs", type=int, default=os.cpu_count())
     arguments = parser.parse_args()
     for suite in arguments.suites:
         left_out = {
@@ -187,10 +196,8 @@ def main() -> None:
             for seed in range(len(task.uci_splits()) if suite == "uci" else arguments.seeds)
         ]
         with parallel_config("loky", inner_max_num_threads=1):
-            results = pd.DataFrame(Parallel(max(2, os.cpu_count()))(jobs))
-        (HERE / "results").mkdir(exist_ok=True)
-        results.to_csv(HERE / "results" / f"accuracy_{suite}.csv", index=False, float_format="%.5g")
-        summarise(results)
+            results = pd.DataFrame(Parallel(arguments.jobs)(jobs))
+        save_and_summarise(results, suite)
 
 
 if __name__ == "__main__":

@@ -57,10 +57,9 @@ class Task:
                 day_of_year=times.dt.day_of_year,
                 hour_of_day=times.dt.hour,
             )
-        texts = frame.select_dtypes(exclude="number").columns
-        frame = frame.assign(
-            **{name: frame[name].fillna("(missing)").astype("category") for name in texts}
-        )
+        frame = frame.copy()
+        for name in frame.select_dtypes(exclude="number"):
+            frame[name] = frame[name].astype(object).fillna("(missing)").astype("category")
         return frame.set_axis([f"c{at}" for at in range(frame.shape[1])], axis=1)
 
 

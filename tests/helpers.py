@@ -19,7 +19,7 @@ from tabfit.table.summary import as_records
 
 ROOT = Path(__file__).parents[1]
 COMPOSER = Composer(None)
-QUICK = ["model.effort=0.2", "model.layers=[16,16]"]
+QUICK = ["model.effort=0.2", "model.layers=[16,16]", "model.adaptive_steps=false"]
 GIVEN = ["split.by=given", "split.column=side"]
 
 

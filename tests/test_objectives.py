@@ -21,6 +21,7 @@ from tabfit.networks.mlp import MlpArchitecture
 from tabfit.objectives import Objective, ranking_metric
 from tabfit.sampling import weighted_quantile
 from tabfit.training.optimizer import BatchedOptimizer, Rates, orthogonalise
+from tabfit.training.schedule import lr_factors
 from tabfit.workflow.trials import train_trials
 
 RAW, TARGETS = torch.randn(2, 200, generator=torch.Generator().manual_seed(0))
@@ -74,7 +75,9 @@ def test_each_member_follows_torchs_optimizer(name, max_norm):
     steps = [
         {k: torch.randn(w.shape, generator=generator) for k, w in start.items()} for _ in range(20)
     ]
-    for gradients, rates in zip(steps, map(Rates, *optimizer.rates(0, 20)), strict=True):
+    numbers = np.arange(1, 21)
+    table = optimizer.rates(numbers, lr_factors(models[0], numbers[:, None], 20, 20))
+    for gradients, rates in zip(steps, map(Rates, *table), strict=True):
         optimizer.update([gradients[key] for key in optimizer.learnt], rates)
 
     for member, model in enumerate(models):
@@ -106,7 +109,7 @@ def test_muon_moves_as_torchs_does():
         torch.zeros(6, 32, requires_grad=True),
     )
     reference = torch.optim.Muon([weight], model.lr, 0, 0.9, adjust_lr_fn="match_rms_adamw")
-    for rates in map(Rates, *optimizer.rates(0, 10)):
+    for rates in map(Rates, *optimizer.rates(np.arange(1, 11), np.ones((10, 1)))):
         gradients = {
             k: torch.randn(w.shape, generator=generator) for k, w in network.weights.items()
         }

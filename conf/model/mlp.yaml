@@ -19,5 +19,6 @@ noise_decay: 1.0         # further decay for a noisy target with few rows
 averaging: 0.05          # keep a running average of the weights over this share of the steps
 schedule: plateau        # level, then falling; or constant, linear, cosine
 warmup: 0.05
+adaptive_steps: true     # from half to three times the usual steps, as long as validation improves
 checks: 10               # how often the losses are measured
 restore_best: true

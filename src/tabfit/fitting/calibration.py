@@ -18,6 +18,7 @@ from tabfit.predictor.intervals import (
     LEVELS,
     LOG_LIMIT,
     Intervals,
+    normal_multiple,
     with_prediction_input,
 )
 from tabfit.sampling import subsample
@@ -28,6 +29,8 @@ from tabfit.training.trainer import AUXILIARY
 
 FEWEST_ROWS, MOST_ROWS = 200, 6000
 COMPARED_ROWS = 500
+# Members differ about twice as much, in variance, on a new row as on one that they trained on.
+UNSEEN_VARIANCE, LEAST_MARGIN = 2, 0.85
 FOLDS, STEPS = 3, 60
 TRUSTS = (0, 0.25, 0.5, 0.75, 1)
 # Forward errors understate those further ahead, where the world has moved on. The margin is
@@ -37,9 +40,9 @@ ERROR_MODEL: dict[str, Any] = dict(  # noqa: C408
     name="spread", kind="mlp", layers=[32, 32], activation="relu", residual=True, dropout=0,
     channels=2, knots=8, repeats=1, init="scaled", bias_init="zeros",
     loss="mse", huber_delta=1, quantile=0.5, scale_target=False,  # LaplaceScale takes their place.
-    optimizer="muon", lr=0.015, weight_decay=0.08, noise_decay=0.02, averaging=0.05,
+    optimizer="muon", lr=0.015, weight_decay=0.08, noise_decay=0.005, averaging=0.05,
     schedule="plateau", warmup=0.05, epochs=None, batch_size=128, shuffle=True,
-    checks=5, patience=None, restore_best=True,
+    checks=3, patience=None, restore_best=True,
 )  # fmt: skip
 
 
@@ -104,9 +107,11 @@ def _ensemble_gain(found: Validated, errors: np.ndarray) -> float:
     rows = found.rows[kept]
     outputs = found.blend.networks[name].predict_members(found.dataset.take(rows))
     trained = np.arange(members)[:, None] % folds != found.dataset.fold[rows]
-    deviation = part.weight * outputs.std(axis=0, ddof=1, where=trained).mean()
-    share = (deviation / np.abs(errors[kept]).mean()) ** 2 * 2 / np.pi
-    return float(max(1 - share * (folds - 1) / members, 0.5) ** 0.5)
+    # Medians, as a few huge errors say nothing of the rows that decide a 90% bound.
+    deviation = part.weight * np.median(outputs.std(axis=0, ddof=1, where=trained))
+    error = np.median(np.abs(errors[kept])) / normal_multiple(0.5)
+    share = UNSEEN_VARIANCE * (deviation / error) ** 2 if error else 0
+    return float(max(1 - share * (folds - 1) / members, LEAST_MARGIN**2) ** 0.5)
 
 
 def conformal_quantiles(scores: np.ndarray, weight: np.ndarray, levels: Any) -> np.ndarray:

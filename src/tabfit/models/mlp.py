@@ -10,9 +10,10 @@ from torch import Tensor
 from tabfit.features.dataset import Dataset
 from tabfit.models import BatchedModel, init_
 from tabfit.networks.mlp import Activation, Mlp, MlpArchitecture
+from tabfit.objectives import Objective
 from tabfit.settings.schema import Count, NonNegative, OneOrMany, Share
 from tabfit.training.module import EnsembleModule
-from tabfit.training.schedule import Member, plan_members
+from tabfit.training.schedule import Member, Schedule, plan_members, plan_schedule
 from tabfit.training.trainer import TrainerSettings, compute_dtype
 
 SHARPEN_EVERY = 6
@@ -20,6 +21,8 @@ SHARPEN_EVERY = 6
 SHARPEN_REACH, SHARPEST = 16.0, 1.5
 # Fewer validation rows than this for each value would be overfitted, and their score flattered.
 SHARPEN_ROWS = 8
+# The weight decay rises faster than the share of the variance that is noise.
+NOISE_CURVATURE = 4
 
 
 class MlpModule(EnsembleModule):
@@ -38,6 +41,8 @@ class MlpModule(EnsembleModule):
         if self.settings.noise_decay:
             noise = (self.best.lowest_loss / self.loss_of_mean).nan_to_num(posinf=0.1).clamp(max=1)
             scarcity = 1000 / max(500, self.data.dataset.split.train_rows)
+            if not self.data.dataset.split.is_forecast:  # There, a drift would pass for noise.
+                noise *= 1 + NOISE_CURVATURE * noise**2
             by_member = noise.repeat_interleave(len(self.data.rows.members))
             self.optimizer.add_decay(self.settings.noise_decay * scarcity * by_member)
 
@@ -65,8 +70,8 @@ class MlpModule(EnsembleModule):
         by_output = self.objective.gradient(output.detach(), block.y) * block.weight
         (gradient,) = torch.autograd.grad(output, sharpness, by_output)
         self.sharpness_square.lerp_(gradient.square(), max(0.1, 1 / turn))
-        lr = SHARPEN_REACH * SHARPEN_EVERY / self.schedule.steps
-        lr *= self.optimizer.lr_factors[steps_done - 1]
+        lr = SHARPEN_REACH * SHARPEN_EVERY / self.schedule.usual_steps
+        gradient *= gradient.new_tensor(self.lr_factors(np.array([steps_done]))).view(-1, 1, 1, 1)
         sharpness.data.addcdiv_(gradient, self.sharpness_square.sqrt() + 1e-12, value=-lr)
         sharpness.data.clamp_(max=SHARPEST)
 
@@ -85,9 +90,17 @@ class MlpModel(BatchedModel):
     repeats: Count
     averaging: Share
     noise_decay: NonNegative
+    adaptive_steps: bool = False
 
     def members(self, dataset: Dataset) -> list[Member]:
         return plan_members(dataset.split, is_bagged=True, repeats=self.repeats)
+
+    def plan(self, dataset: Dataset, objective: Objective, member_rows: int) -> Schedule:
+        # Only a level rate can be prolonged, and only members that are validated can say how far.
+        can_adapt = self.schedule == "plateau" and all(
+            member.validation is not None for member in self.members(dataset)
+        )
+        return plan_schedule(dataset, self, member_rows, self.adaptive_steps and can_adapt)
 
     def architecture(self, dataset: Dataset, members: int) -> MlpArchitecture:
         shape = self.model_dump(include={"layers", "activation", "residual", "channels"})

@@ -40,6 +40,7 @@ class Progress(Callback):
         self._reach(1.0)
 
     def _reach(self, share: float) -> None:
+        share = max(share, self._reported)  # An adaptive schedule's end can move away.
         if self._monitors.on_progress:
             self._monitors.on_progress(share - self._reported)
         self._reported = share

@@ -9,72 +9,22 @@ from typing import Any
 import numpy as np
 import torch
 from pytorch_lightning import LightningModule
-from torch import Tensor, nn
+from torch import Tensor
 
 from tabfit.networks import BatchedEnsemble, Encoded
 from tabfit.objectives import Objective
 from tabfit.sampling import subsample
-from tabfit.settings.schema import ModelSettings
 from tabfit.training.callbacks import Curves
 from tabfit.training.cuda_graph import GraphedStep
 from tabfit.training.data import EnsembleDataModule, Steps
 from tabfit.training.optimizer import BatchedOptimizer, Rates
-from tabfit.training.schedule import Schedule
+from tabfit.training.schedule import lr_factors
+from tabfit.training.stopping import BestWeights
 
 # A trial has diverged at this many times the loss of predicting zero.
 DIVERGED = 1000
 # torch sums more than this on several threads, and the result would depend on their number.
 SERIAL_ROWS = 32_000
-# Under a falling learning rate, late weights are better than their lead suggests. So those of the
-# first step must have a loss this much lower to be preferred to the last.
-EARLY_HANDICAP = 0.1
-
-
-class BestWeights(nn.Module):
-    """The weights that each trial keeps, and how long it has waited for better ones.
-
-    `weights` is [members, size], and the rest is [trials]. As buffers, checkpoints hold them.
-    """
-
-    weights: Tensor
-    step: Tensor
-    train_loss: Tensor
-    judged_loss: Tensor
-    lowest_loss: Tensor
-    waited: Tensor
-
-    def __init__(
-        self, model: ModelSettings, schedule: Schedule, trials: int, shape: tuple[int, int]
-    ) -> None:
-        super().__init__()
-        self._restores_best, self._steps = model.restore_best, schedule.steps
-        self._patience = model.patience or len(schedule.check_steps)
-        self._handicap = 0 if model.schedule == "constant" else EARLY_HANDICAP
-        self.register_buffer("weights", torch.zeros(shape))
-        for name in ("train_loss", "judged_loss", "lowest_loss"):
-            self.register_buffer(name, torch.full((trials,), torch.inf))
-        for name in ("step", "waited"):
-            self.register_buffer(name, torch.zeros(trials, dtype=torch.long))
-
-    @property
-    def running(self) -> Tensor:
-        return self.waited < self._patience
-
-    def update(
-        self, weights: Tensor, step: int, train_loss: Tensor, val_loss: Tensor | None
-    ) -> None:
-        keep = running = self.running
-        if val_loss is not None:
-            self.waited = torch.where(running & (val_loss < self.lowest_loss), 0, self.waited + 1)
-            self.lowest_loss = torch.fmin(self.lowest_loss, val_loss)
-            if self._restores_best:
-                # One step for all of a trial's folds: a choice for each would flatter its rows.
-                judged = val_loss * (1 + self._handicap * (1 - step / self._steps))
-                keep = running & (judged < self.judged_loss)
-                self.judged_loss[keep] = judged[keep]
-        members = keep.repeat_interleave(len(weights) // len(keep))
-        self.weights[members] = weights[members]
-        self.step[keep], self.train_loss[keep] = step, train_loss[keep]
 
 
 class EnsembleModule(LightningModule):
@@ -118,11 +68,12 @@ class EnsembleModule(LightningModule):
         self.optimizer = BatchedOptimizer(
             self.network,
             [model for model in self.models for _ in self.data.rows.members],
-            self.schedule.steps,
+            self.schedule.usual_steps,
             self.averaging,
             self._gradient_clip_val,
             self.compute_dtype,
         )
+        self._show_lr()
         self.weights = self.network.named_weights()
         self._learnt = [self.weights[name] for name in self.optimizer.learnt]
         self._step = GraphedStep(self.step) if self.device.type == "cuda" else self.step
@@ -137,14 +88,15 @@ class EnsembleModule(LightningModule):
         self.optimizers().step(lambda: self.take_steps(steps))  # type: ignore[union-attr]
         self.steps_done = steps.stop
         self.data.on_steps_done(steps.stop)
-        self.optimizer.show_lr(steps.stop)
+        self._show_lr()
         if steps.stop in self.schedule.check_steps:
             self._measure("train_loss", self.data.train_index)
 
     def take_steps(self, steps: Steps) -> None:
         encoded, y, weight = steps.block
         shares = weight / (weight > 0).sum(2, keepdim=True)
-        rates = self.optimizer.rates(steps.start, steps.stop)
+        step_numbers = np.arange(steps.start, steps.stop) + 1
+        rates = self.optimizer.rates(step_numbers, self.lr_factors(step_numbers))
         with _without_collection():
             batches = zip(*rates, y, shares, *encoded, strict=True)
             for step, tensors in enumerate(batches, start=steps.start):
@@ -209,14 +161,19 @@ class EnsembleModule(LightningModule):
 
     @property
     def progress(self) -> float:
-        return self.steps_done / self.schedule.steps
+        return self.steps_done / int(self.best.length.max())
+
+    def lr_factors(self, steps: np.ndarray) -> np.ndarray:
+        """[steps, members]: the share of its learning rate that each member has."""
+        lengths = self.best.length.cpu().numpy().repeat(self.network.members // len(self.models))
+        return lr_factors(self.settings, steps[:, None], lengths, self.schedule.usual_steps)
 
     def diverged(self, trial: int) -> bool:
         """Whether the kept weights are far worse than predicting nothing at all."""
         return not self.best.train_loss[trial] <= DIVERGED * self._loss_of_zero
 
     def facts(self, trial: int) -> dict[str, float]:
-        return {"steps": self.schedule.steps, "best_step": self.best.step[trial].item()}
+        return {"steps": self.best.length[trial].item(), "best_step": self.best.step[trial].item()}
 
     def masks(self, step: int) -> list[Tensor]:
         return []
@@ -226,6 +183,12 @@ class EnsembleModule(LightningModule):
 
     def further_curves(self, trial: int) -> dict[str, float]:
         return {}
+
+    def _show_lr(self) -> None:
+        """Put the rate of the next step where callbacks look for it."""
+        step = min(self.steps_done + 1, int(self.best.length[0]))
+        factor = self.lr_factors(np.array([step]))[0, 0]
+        self.optimizer.param_groups[0]["lr"] = self.settings.lr * float(factor)
 
     @torch.no_grad()
     def _measure(self, name: str, index: np.ndarray) -> None:

@@ -9,7 +9,6 @@ from torch import Tensor
 
 from tabfit.networks import BatchedEnsemble, Weights
 from tabfit.settings.schema import ModelSettings
-from tabfit.training.schedule import lr_factors
 
 MOMENTUM = 0.9
 # Three rounds of a quintic that drive a matrix's singular values towards one.
@@ -78,17 +77,11 @@ class BatchedOptimizer(torch.optim.Optimizer):
             **({"average": self.values.clone()} if averaging else {}),
         }
         self._lr = new([[model.lr] for model in models])
-        self._steps, self.lr_factors = steps, lr_factors(models[0], steps)
-        self.show_lr(0)
+        self._steps = steps
 
     def step(self, closure: Callable[[], Any]) -> Any:  # type: ignore[override]
         """A block of updates is one step to Lightning, so that its counters move."""
         return closure()
-
-    def show_lr(self, step: int) -> None:
-        """Put the rate of this step where callbacks look for it."""
-        factor = float(self.lr_factors[min(step, self._steps - 1)])
-        self.param_groups[0]["lr"] = self.defaults["lr"] * factor
 
     def add_decay(self, extra: Tensor) -> None:
         """Set each member's weight decay to that of its settings plus `extra`."""
@@ -107,12 +100,14 @@ class BatchedOptimizer(torch.optim.Optimizer):
         """The weights to score and keep: their moving average, if that is on."""
         return self.state[self.values].get("average", self.values)
 
-    def rates(self, start: int, stop: int) -> Rates:
-        step, factor = np.arange(start + 1, stop + 1), self.lr_factors[start:stop]
+    def rates(self, step: np.ndarray, factors: np.ndarray) -> Rates:
+        """For steps counted from 1, whose shares of the learning rate are [steps, members]."""
         correction = np.sqrt(1 - self._beta2**step) / (1 - MOMENTUM**step)
         averaging = np.maximum(1 / max(1, self._averaging * self._steps), 3 / (step + 2))
-        table = self.values.new_tensor(np.array([factor, factor * correction, averaging]))
-        plain, corrected, averaged = table[..., None, None]
+        plain, corrected, averaged = (
+            self.values.new_tensor(rate)[..., None]
+            for rate in (factors, factors * correction[:, None], averaging[:, None])
+        )
         return Rates(plain * self._lr, corrected * self._lr, averaged)
 
     def update(self, gradients: Sequence[Tensor], rates: Rates) -> None:

@@ -18,8 +18,8 @@ from tabfit.settings.schema import ModelSettings
 from tabfit.training.callbacks import CurveLogger, Curves, Monitors
 from tabfit.training.data import Loader, MemberRows
 from tabfit.training.encoded_rows import EncodedRows
-from tabfit.training.module import BestWeights
 from tabfit.training.schedule import Schedule, lr_factors
+from tabfit.training.stopping import BestWeights
 from tabfit.training.trainer import AUXILIARY, build_trainer, run_trainer
 
 OPTIMIZERS: dict[str, Any] = {
@@ -39,7 +39,7 @@ class NetworkModule(LightningModule):
     ) -> None:
         super().__init__()
         self.network, self.settings, self.objective = network, settings, objective
-        self._factors = np.append(lr_factors(settings, steps), 0)
+        self._factors = np.append(lr_factors(settings, np.arange(steps) + 1, steps, steps), 0)
 
     def forward(self, x: Tensor) -> Tensor:
         return self.network(x).reshape(-1)
