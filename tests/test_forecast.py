@@ -16,6 +16,8 @@ from tabfit.errors import TabfitError
 from tabfit.evaluation.backtest import Scored
 from tabfit.evaluation.verdict import summary_lines
 from tabfit.fitting.train import fit
+from tabfit.series.layout import Seasons
+from tabfit.series.spikes import find_spikes
 from tabfit.workflow.trials import train_trials
 
 HORIZON, DAYS = 14, 200
@@ -269,3 +271,27 @@ def test_the_manuals_page(cli, monkeypatch):
     assert "Steps ahead" in report and Path("results/plots/forecast.png").exists()
     assert names["bounds"].shape == (3 * 28, 2)
     cli("predict", "--explain", fails="--explain is for")
+
+
+def test_a_mistyped_newest_value_is_a_gap_in_training_and_in_newer_history():
+    dates = pd.date_range("2030-01-01", periods=220)
+    frame = pd.DataFrame({"date": dates, "units": np.random.default_rng(0).normal(100, 5, 220)})
+    frame.loc[[199, 205], "units"] = 93_553
+    with pytest.warns(UserWarning, match=r"data row 200 \(93,553\)"):
+        model = forecaster(frame[:200], *QUICK)
+    assert model.predict(without_target(frame[200:207])) == pytest.approx(100, abs=8)
+    newer = frame[200:].assign(units=frame["units"][:206])
+    with pytest.warns(UserWarning, match="30 times"):
+        assert model.predict(newer[:12])[6:] == pytest.approx(100, abs=8)
+
+
+@pytest.mark.parametrize(
+    ("changed", "spikes"),
+    [([50], [50]), ([50, 399], [50, 399]), (range(300, 400), [300]), ([30, 394], [30]), ([5], [])],
+    ids=["one", "two", "new level", "yearly", "too early"],
+)
+def test_only_values_that_neither_last_nor_recur_are_spikes(changed, spikes):
+    y = np.random.default_rng(0).normal(100, 5, 400)
+    y[list(changed)] *= 1000
+    seasons = Seasons(main=7, long=364)
+    assert find_spikes(np.zeros(400, int), np.arange(400), y, seasons).tolist() == spikes

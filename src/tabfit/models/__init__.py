@@ -104,7 +104,8 @@ class Model(ModelSettings):
 
 def build_model(settings: Settings) -> Model:
     values = settings.model.model_dump() | {"seed": settings.seed}
-    build = instantiate({"_target_": values.pop("_target_"), "_partial_": True})
+    with user_code("model._target_ cannot be imported"):
+        build = instantiate({"_target_": values.pop("_target_"), "_partial_": True})
     return validated(build.func, values, "model.")
 
 

@@ -17,7 +17,8 @@ from tabfit.reading.dates import date_text
 from tabfit.reading.rows import Levels, Rows
 from tabfit.series.keys import columns_of, series_name, series_of
 from tabfit.series.panel import Panel
-from tabfit.steps.series import BEYOND_HORIZON, NO_HISTORY
+from tabfit.series.spikes import find_spikes
+from tabfit.steps.series import BEYOND_HORIZON, NO_HISTORY, SPIKE
 
 # Beyond the horizon, forecasts are fed back in, at most this often.
 MAX_ROUNDS = 200
@@ -53,6 +54,7 @@ class Forecaster(Predictor):
         )
         old = stored.observations(codes[known], np.array(-NEWEST), np.array(NEWEST))
         panel = Panel.of(static, old._replace(series=known[old.series]), given)
+        spiked = self._blank_spikes(panel) if np.isfinite(given.y).any() else []
         floors = self.network.floors.numpy()[codes]
         floors[given.series[given.y < 0]] = -np.inf
         anchors = panel.first + 1
@@ -67,7 +69,7 @@ class Forecaster(Predictor):
             at = keys.get_indexer(pd.Index(found.keys, dtype=object))[found.codes]
             ticks = step.timeline.ticks(seconds)
             x, gaps = self._forecast(panel, at, ticks, anchors[at])
-            gaps |= self._blanks(panel, at, ticks)
+            gaps |= self._blanks(panel, at, ticks) | {SPIKE: np.isin(at, spiked)}
             gaps = {origin: gap for origin, gap in gaps.items() if gap.any()}
             return Matrix(np.column_stack([x, floors[at]]), gaps)
 
@@ -114,6 +116,16 @@ class Forecaster(Predictor):
             name: date_text(seconds) if part == "date" else getattr(stamp, part)
             for part, name in spec.parts.items()
         }
+
+    def _blank_spikes(self, panel: Panel) -> list[int]:
+        """Turns them into gaps, and returns their series."""
+        if not (step := self.network.step).drops_outliers:
+            return []
+        known = np.flatnonzero(~np.isnan(panel.y))
+        series, ticks = panel.locate(known)
+        found = find_spikes(series, ticks, panel.y[known], step.seasons)
+        panel.y[known[found]] = np.nan
+        return series[found].tolist()
 
     def _blanks(self, panel: Panel, series: np.ndarray, ticks: np.ndarray) -> dict[str, np.ndarray]:
         """For each column that should be known ahead, where it is not."""

@@ -42,7 +42,6 @@ class Splitter(Kind):
     column_role: ClassVar[ColumnKind | None] = None
     """How `split.column` is read, as in `data.roles`, if that is not left to its cells."""
     holds_rows_out: ClassVar[bool] = True
-    finds_outliers: ClassVar[bool] = True
     baselines: ClassVar[tuple[str, ...]] = ("boosting",)
     """Those scored on the test rows, besides a constant and the linear model."""
 
@@ -104,6 +103,10 @@ class Splitter(Kind):
             f"In {counted(count, 'test row')} the {self.unit_name} is also among the training "
             "rows, so the test error may be too low."
         ]
+
+    def outliers(self, table: Table, training: np.ndarray, test: np.ndarray) -> np.ndarray:
+        """The positions, among the rows of these two masks, of targets that look mistyped."""
+        return find_outliers(table, training, test)
 
     def describe(self, table: Table, is_test: np.ndarray) -> str:
         raise NotImplementedError
@@ -171,14 +174,13 @@ def make_split(table: Table, settings: Settings) -> tuple[Splitter, np.ndarray, 
     if table.test_start and not (fold[table.is_test] == TEST).any():
         raise TabfitError(f"No row of data.test_path has a usable {table.schema.target!r}.")
     drawn = (fold == TEST) & ~table.is_test  # A test file is scored whole.
-    drops_outliers = settings.split.drop_outliers and splitter.finds_outliers
-    if drops_outliers and len(found := find_outliers(table, fold >= 0, drawn)):
+    if settings.split.drop_outliers and len(found := splitter.outliers(table, fold >= 0, drawn)):
         in_test = int((fold[found] == TEST).sum())
         fold[found] = UNUSED
         splitter = splitter.replace(
             train_rows=splitter.train_rows - len(found) + in_test,
             test_rows=splitter.test_rows - in_test,
-            warnings=[outlier_warning(table, found)],
+            warnings=[*splitter.warnings, outlier_warning(table, found)],
         )
     description = splitter.describe(table, fold == TEST)
     if table.test_start:

@@ -9,6 +9,7 @@ from tabfit.errors import TabfitError, counted, listing
 from tabfit.reading.dates import date_text
 from tabfit.series.keys import series_columns, series_name, series_of
 from tabfit.series.layout import Seasons
+from tabfit.series.spikes import find_spikes
 from tabfit.series.timeline import Timeline
 from tabfit.settings.schema import Settings, SplitSettings
 from tabfit.splitters import MIN_UNITS, TEST, UNUSED, Splitter
@@ -30,7 +31,6 @@ class RollingSplitter(Splitter):
 
     unit_name = "step"
     is_forecast = True
-    finds_outliers = False  # Among series of all sizes, no value is too large.
     baselines = ()
 
     column: str
@@ -156,6 +156,14 @@ class RollingSplitter(Splitter):
             train_end=test[0] if test else int(ends.max()),
             warnings=warnings,
         )
+
+    def outliers(self, table: Table, training: np.ndarray, test: np.ndarray) -> np.ndarray:
+        """Among series of all sizes, a value is only too large for its own."""
+        rows, target = np.flatnonzero(training | test), table.schema.target
+        columns = table.columns(self.column, target, *self.series)
+        codes = series_of(columns, self.series).codes[rows]
+        ticks = self.timeline.ticks(columns.values[self.column][rows])
+        return rows[find_spikes(codes, ticks, columns.values[target][rows], self.seasons)]
 
     def describe(self, table: Table, is_test: np.ndarray) -> str:
         apart = f", told apart by {listing(self.series)}" if self.series else ""

@@ -17,6 +17,7 @@ from tabfit.series.holidays import find_holidays
 from tabfit.series.keys import series_of
 from tabfit.series.layout import Covariate, Role, Seasons
 from tabfit.series.panel import Observations, Panel
+from tabfit.series.spikes import LEAST_RATIO
 from tabfit.series.timeline import Timeline
 from tabfit.splitters import UNUSED
 from tabfit.splitters.rolling import RollingSplitter
@@ -29,6 +30,7 @@ HOLIDAY_SERIES = 50
 HARMONICS = {"time of day": 4, "weekday": 3, "season": 2}
 # Origins of the gaps that a forecast reports, beside the known columns.
 NO_HISTORY, BEYOND_HORIZON = "(no history)", "(beyond the horizon)"
+SPIKE = "(spike)"
 
 
 class SeriesStep(FeatureStep):
@@ -45,6 +47,7 @@ class SeriesStep(FeatureStep):
     calendar: Calendar
     covariates: list[Covariate]
     unused: list[str] = []
+    drops_outliers: bool
 
     @classmethod
     def fit(cls, sample: TrainingSample) -> Self | None:
@@ -70,6 +73,7 @@ class SeriesStep(FeatureStep):
             calendar=calendar.replace(harmonics=harmonics, holidays=holidays),
             covariates=[covariate for covariate in covariates if covariate.name not in unused],
             unused=unused,
+            drops_outliers=sample.settings.split.drop_outliers,
         )
 
     def transform(self, rows: Rows) -> Iterator[RawFeature]:
@@ -179,7 +183,7 @@ class SeriesStep(FeatureStep):
 
     @property
     def origins(self) -> list[str]:
-        return [*self.required_columns, NO_HISTORY, BEYOND_HORIZON]
+        return [*self.required_columns, NO_HISTORY, BEYOND_HORIZON, SPIKE]
 
     @property
     def history_columns(self) -> list[str]:
@@ -217,6 +221,9 @@ class SeriesStep(FeatureStep):
             BEYOND_HORIZON: f"The series' last known value is more than {self.horizon} step(s) "
             f"before {count}, so forecasts stand in for the steps between. Add newer history to "
             "the input.",
+            SPIKE: f"The series of {count} has a value over {LEAST_RATIO} times its earlier ones, "
+            "which counts as a gap. Correct it or, if it is real, train with "
+            "split.drop_outliers=false.",
         }.get(
             origin,
             f"{origin!r} is blank in {count}, though known ahead. Its usual value stands in.",
