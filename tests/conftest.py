@@ -20,7 +20,8 @@ os.environ.update(
     **{f"GIT_{who}_NAME": "tests" for who in ("AUTHOR", "COMMITTER")},
     **{f"GIT_{who}_EMAIL": "tests@example.invalid" for who in ("AUTHOR", "COMMITTER")},
 )
-for name in ("MLFLOW_TRACKING_URI", "DVC_ROOT"):
+# Without bytecode, each of the tests' many processes would compile tabfit again.
+for name in ("MLFLOW_TRACKING_URI", "DVC_ROOT", "PYTHONDONTWRITEBYTECODE"):
     os.environ.pop(name, None)
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")

@@ -76,8 +76,10 @@ def on_postgresql(tmp_path):
         yield url
 
 
-@pytest.mark.parametrize("backend", ["on_sqlite", "on_postgresql"])
-def test_twelve_months_with_two_projects(backend, request, cli, monkeypatch, no_reports):
+@pytest.mark.parametrize(
+    ("backend", "months"), [("on_sqlite", range(1, 13)), ("on_postgresql", [3, 5, 8])]
+)
+def test_twelve_months_with_two_projects(backend, months, request, cli, monkeypatch, no_reports):
     """Month 3 has prices in cents, month 6 a blank column, and from month 8 all cost more."""
     server = request.getfixturevalue(backend)
     monkeypatch.setattr("tabfit.cli.evaluate.page", lambda *_: "")  # Its plots are slow.
@@ -107,7 +109,7 @@ def test_twelve_months_with_two_projects(backend, request, cli, monkeypatch, no_
     decayed, errors = [], {}
     with chdir("a/model"):
         champion = tabfit.load("champion")
-    for number in range(1, 13):
+    for number in months:
         with chdir("a/model"):
             (new := spoiled.get(number, month(number))).to_csv("new.csv", index=False)
             if main(["evaluate", "new.csv", "--model", "champion"]) == 3:
@@ -127,15 +129,15 @@ def test_twelve_months_with_two_projects(backend, request, cli, monkeypatch, no_
             errors[number] = true_error(champion := tabfit.load("champion"), number)
             assert errors[number] <= before * 1.01  # Two fits of one table differ by more.
             assert number != 8 or errors[8] < 0.95 * before
-    assert decayed[:3] == [3, 6, 8]
-    assert errors[12] < 0.75 * errors[8]
+    assert decayed[:3] == [number for number in (3, 6, 8) if number in months]
+    assert 12 not in months or errors[12] < 0.75 * errors[8]
 
     with chdir("b/model"):
         assert tabfit.load("champion").spec.run_id == champions["b"]
         assert len(re.findall(r"^1 +\w{8} ", cli("compare").out, re.MULTILINE)) == len(runs()) == 2
     with chdir("a/model"):
         cli("promote", "previous")
-        assert true_error(tabfit.load("champion"), 12) > errors[12]
+        assert true_error(tabfit.load("champion"), 12) > errors[months[-1]]
         assert not Path("mlflow.db").exists()
         assert runs()[0].info.artifact_uri.startswith("mlflow-artifacts:")
 

@@ -205,7 +205,10 @@ def interruptible(project):
     Path("interruption.py").write_text(INTERRUPTION)
     model = ["model=plain_mlp", "model.epochs=40", "model.batch_size=16", "model.checks=20"]
     callback = "trainer.callbacks=[{_target_:interruption.Interruption}]"
-    return ["train", *model, "trainer.checkpoint_seconds=0", callback]
+    # A shell starts its background jobs with SIGINT ignored.
+    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield ["train", *model, "trainer.checkpoint_seconds=0", callback]
+    signal.signal(signal.SIGINT, inherited)
 
 
 def test_interrupted_training_resumes_in_its_run_to_the_same_result(

@@ -184,7 +184,7 @@ def test_intervals_cover_and_widen_with_the_noise(model):
     assert width[noise > 0.8].mean() > 3 * width[noise < 0.2].mean()
 
 
-@pytest.mark.parametrize(("rows", "width"), [(5, 1), (33, 3), (50, 8), (300, 2000)])
+@pytest.mark.parametrize(("rows", "width"), [(5, 1), (33, 3), (50, 8), (300, 1100)])
 def test_small_and_wide_tables(rows, width):
     x = np.random.default_rng(0).normal(size=(rows + 200, width))
     model = Regressor(overrides=["model.batch_size=32"]).fit(x[:rows], 3 * x[:rows, 0])

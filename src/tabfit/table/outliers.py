@@ -17,7 +17,7 @@ FEWEST_ROWS = 15
 # are a kind of row and no slips.
 MOST_VALUES, MOST_ROWS = 0.005, 0.02
 # Between neighbouring errors, the least ratio, and the least multiple of the tail's usual spacing.
-LEAST_GAP, LEAST_SPACINGS = 3.0, 9.0
+LEAST_GAP, LEAST_SPACINGS = 3.0, 7.0
 # Where the usual error is this share of the usual target, as with claims, rare ones are far larger.
 COST_NOISE, COST_GAP = 0.4, 100.0
 NAMED_ROWS = 10
@@ -63,7 +63,7 @@ def _limit(errors: np.ndarray, y: np.ndarray, gap: float) -> float:
     top = top[np.argsort(-errors[top])]
     largest, logs = errors[top], np.log(errors[top].clip(min=1e-300))
     for count in np.flatnonzero(-np.diff(logs[: most + 1]) > np.log(gap))[::-1] + 1:
-        if len(np.unique(y[top[:count]])) > max(3, MOST_VALUES * len(errors)):
+        if len(np.unique(y[top[:count]])) > max(5, MOST_VALUES * len(errors)):
             continue
         # Hill's (1975) estimate of the tail's index, from the errors below the gap.
         spacing = logs[count : count + tail].mean() - logs[count + tail]
