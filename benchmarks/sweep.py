@@ -1,10 +1,11 @@
 """Sweeps of `temps_sigmoid` as whole processes, with all logging. The baselines take long.
 
-python benchmarks/sweep.py [TABLE]
+python benchmarks/sweep.py [TABLE] [--no-joblib]
 """
 
 import os
 import sys
+from argparse import ArgumentParser
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -17,7 +18,11 @@ def rates(count: int) -> str:
 
 
 def main() -> None:
-    table = Path(sys.argv[1]).resolve() if sys.argv[1:] else HERE.parent / "data" / "seattle.csv"
+    parser = ArgumentParser(description=__doc__)
+    parser.add_argument("table", nargs="?", type=Path, default=HERE.parent / "data" / "seattle.csv")
+    parser.add_argument("--no-joblib", action="store_true")
+    arguments = parser.parse_args()
+    table = arguments.table.resolve()
     with_tabfit = [
         "tabfit",
         "train",
@@ -39,6 +44,8 @@ def main() -> None:
         ],
         "usual_32": [*usual, *grid],
     }
+    if arguments.no_joblib:
+        del commands["usual_joblib_32"]
     seconds = {}
     for name, command in commands.items():
         with TemporaryDirectory() as folder:
@@ -50,7 +57,8 @@ def main() -> None:
             print(name, seconds[name], flush=True)
     ratios = {
         f"times_as_fast_as_{name}": seconds[name] / seconds["tabfit_32"]
-        for name in ("usual_32", "usual_joblib_32")
+        for name in seconds
+        if name.startswith("usual")
     }
     per_trial = {
         f"seconds_a_trial_of_{count}": seconds[f"tabfit_{count}"] / count for count in (32, 200)

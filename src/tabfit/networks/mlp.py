@@ -13,6 +13,7 @@ from tabfit.layers.embeddings import PiecewiseLinearEmbeddings, interpolate
 from tabfit.layers.monotone import SEGMENTS, MonotoneEffects
 from tabfit.networks import Architecture, BatchedEnsemble, Encoded, ParamGroup, Weights
 
+SMALL_BATCH = 32
 Activation = Literal["silu", "relu", "gelu", "tanh", "sigmoid"]
 ACTIVATIONS = {
     "relu": torch.relu_,
@@ -92,10 +93,7 @@ class Mlp(BatchedEnsemble):
                 # In place only when predicting: the backward pass needs `output` as it was.
                 output = output + hidden if output.requires_grad else output.add_(hidden)
             hidden = output
-        if kept.dtype == torch.float32:
-            output = torch.baddbmm(bias, weight.mT, kept.mT).squeeze(1)
-        else:  # A product in bfloat16 would round the prediction itself to two or three digits.
-            output = (kept * weight.mT).sum(2, dtype=torch.float32) + bias[:, 0]
+        output = _last_layer(kept, weight, bias)
         return output + self.monotone(weights, kept, encoded[-1]) if self.monotone else output
 
     def _first_layer(self, weights: Weights, encoded: Encoded) -> Tensor:
@@ -104,6 +102,15 @@ class Mlp(BatchedEnsemble):
     @property
     def row_cost(self) -> int:
         return sum(self.sizes)
+
+
+def _last_layer(hidden: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+    if hidden.dtype != torch.float32:  # bfloat16 would round the prediction to two or three digits.
+        return (hidden * weight.mT).sum(2, dtype=torch.float32) + bias[:, 0]
+    # The transposed product is faster, but for one small batch its two autograd nodes cost more.
+    if hidden.requires_grad and len(hidden) == 1 and hidden.shape[1] <= SMALL_BATCH:
+        return torch.baddbmm(bias, hidden, weight).squeeze(2)
+    return torch.baddbmm(bias, weight.mT, hidden.mT).squeeze(1)
 
 
 class EmbeddingMlp(Mlp):

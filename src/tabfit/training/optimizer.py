@@ -70,6 +70,7 @@ class BatchedOptimizer(torch.optim.Optimizer):
         self._decay, self._has_decay = self._weight_decay.clone(), bool(self._weight_decay.any())
         self._beta2 = 0.95 if self.algorithm == "muon" else 0.999
         self._averaging = averaging
+        self._epsilon = new(1e-20)  # A float would be wrapped in a tensor at every step.
         self.state[self.values] = {
             "exp_avg": torch.zeros_like(self._plain),
             "exp_avg_sq": torch.zeros_like(self._plain),
@@ -126,7 +127,7 @@ class BatchedOptimizer(torch.optim.Optimizer):
         if self.algorithm != "sgd":
             mean = state["exp_avg"].lerp_(gradient, 1 - MOMENTUM)
             square = state["exp_avg_sq"].lerp_(gradient.square_(), 1 - self._beta2)
-            direction, lr = square.add(1e-20).rsqrt_().mul_(mean), rates.corrected
+            direction, lr = square.add(self._epsilon).rsqrt_().mul_(mean), rates.corrected
         if self._factors is not None:
             direction.mul_(self._factors)
         values.addcmul_(direction, lr, value=-1)
