@@ -3,11 +3,11 @@
 import numpy as np
 import pandas as pd
 import pytest
-import torch
 from helpers import dataset, prepared
 
 from tabfit import Regressor
 from tabfit.errors import TabfitError
+from tabfit.forecasting.gaps import nanmean, nanmedian
 from tabfit.forecasting.theta import DRIFT, theta
 from tabfit.predictor.forecast import next_steps
 from tabfit.series.holidays import find_holidays
@@ -118,14 +118,23 @@ def test_a_panel_agrees_with_pandas():
     ]
 
 
+def test_means_and_medians_skip_gaps_as_pandas_does():
+    random = np.random.default_rng(0)
+    frame = pd.DataFrame(random.normal(size=(200, 6))).mask(random.random((200, 6)) < 0.6)
+    assert frame.isna().all(axis=1).any()
+    np.testing.assert_allclose(nanmean(frame.to_numpy())[:, 0], frame.mean(axis=1))
+    lower = frame.quantile(0.5, axis=1, interpolation="lower")
+    np.testing.assert_array_equal(nanmedian(frame.to_numpy()), lower)
+
+
 def test_theta_continues_a_season_and_part_of_a_trend():
-    time = torch.arange(104.0, dtype=torch.double)
-    season = torch.tensor([3.0, -1, 0, -2]).repeat(26)
-    y = torch.stack([1e9 + season, season - 5, 10 + time])
-    y[1, 50] = torch.nan
+    time = np.arange(104.0)
+    season = np.tile([3.0, -1, 0, -2], 26)
+    y = np.stack([1e9 + season, season - 5, 10 + time])
+    y[1, 50] = np.nan
     found = theta(y[:, :96], season=4, horizon=8).forecast
-    assert found[:2].numpy() == pytest.approx(y[:2, 96:].numpy(), abs=0.05, rel=0)
-    assert found[2].numpy() == pytest.approx(105 + DRIFT * np.arange(1, 9), abs=0.01)
+    assert found[:2] == pytest.approx(y[:2, 96:], abs=0.05, rel=0)
+    assert found[2] == pytest.approx(105 + DRIFT * np.arange(1, 9), abs=0.01)
 
 
 def test_holidays_are_found_only_where_they_show():

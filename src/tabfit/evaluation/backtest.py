@@ -3,7 +3,6 @@
 from typing import TYPE_CHECKING, NamedTuple, Self
 
 import numpy as np
-import torch
 
 from tabfit.evaluation.outcome import Metrics
 from tabfit.evaluation.scoring import Scores, errors
@@ -38,10 +37,9 @@ class Scored(NamedTuple):
             return None
         network, panel = predictor.network, Panel.from_arrays(data.arrays)
         found = Backtest.run(network.step, panel, origins, NEWEST, network.components, MOST_ENTRIES)
-        forecasts = network.blended(torch.from_numpy(found.forecasts.T))
-        summary, steps = torch.from_numpy(found.summary), torch.from_numpy(found.steps)
-        sizes = network.architecture.error_sizes.of(forecasts, summary, steps)
-        x = np.column_stack([forecasts, sizes, network.floors.numpy()[found.series]])
+        forecasts = network.blended(found.forecasts.T)
+        sizes = network.architecture.error_sizes.of(forecasts, found.summary, found.steps)
+        x = np.column_stack([forecasts, sizes, network.floors_of(found.series)])
         naive = found.forecasts[:, COMPONENTS.index("naive")]
         predictions, lower, upper = predictor.outputs(x, predictor.level(None))
         return cls(found, predictions, lower, upper, naive)

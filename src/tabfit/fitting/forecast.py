@@ -5,8 +5,6 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-import torch
-from torch import Tensor
 
 from tabfit.errors import TabfitError
 from tabfit.features.dataset import Dataset
@@ -68,7 +66,7 @@ def fit_forecasts(
         origins, stop = split.validation_origins, split.train_end
         found = Backtest.run(step, panel, origins, stop, early.components, VALIDATION_ENTRIES)
         shares = blend_shares(found, objective, split.train_rows)
-        floors = history["floors"].numpy()[found.series]
+        floors = history["floors"][found.series]
         predictions = np.maximum(found.forecasts @ shares, floors)
         sizes, intervals = calibrated(found, predictions)
         network = _ensemble(
@@ -147,7 +145,7 @@ def _ensemble(
     dataset: Dataset,
     window: WindowMlp,
     row: WindowMlp,
-    buffers: dict[str, Tensor],
+    buffers: dict[str, np.ndarray],
     **fields: Any,
 ) -> ForecastEnsemble:
     shapes = {k: list(v.shape) for k, v in buffers.items() if k not in ("linear", "floors")}
@@ -155,11 +153,11 @@ def _ensemble(
         members=1, window=window.architecture, row=row.architecture, history_shapes=shapes, **fields
     ).build(dataset.features)
     network.window, network.row = window, row
-    network.load_state_dict(buffers, strict=False)
+    network.hold(buffers)
     return network
 
 
-def _newest_history(step: SeriesStep, panel: Panel, stop: int) -> dict[str, Tensor]:
+def _newest_history(step: SeriesStep, panel: Panel, stop: int) -> dict[str, np.ndarray]:
     """What the next forecast of each series needs, and no more."""
     series = np.arange(len(panel))
     ends = panel.ends(series, stop)
@@ -168,13 +166,12 @@ def _newest_history(step: SeriesStep, panel: Panel, stop: int) -> dict[str, Tens
     kept.y[ages <= 0] = np.nan
     kept.covariates[ages <= 0, len(step.with_role("known")) :] = np.nan
     kept.covariates[ages > step.window] = np.nan
-    arrays = Panel.of(panel.static, kept).arrays()
-    return {name: torch.from_numpy(np.array(array)) for name, array in arrays.items()}
+    return Panel.of(panel.static, kept).arrays()
 
 
-def _floors(panel: Panel, stop: int, is_floored: bool) -> Tensor:
+def _floors(panel: Panel, stop: int, is_floored: bool) -> np.ndarray:
     series, ticks = panel.locate(np.flatnonzero(panel.y < 0))
-    floors = torch.full((len(panel) + 1,), 0 if is_floored else -np.inf, dtype=torch.float32)
+    floors = np.full(len(panel) + 1, 0 if is_floored else -np.inf, dtype=np.float32)
     if len(signed := series[ticks < stop]):
         floors[signed] = floors[-1] = -np.inf
     return floors

@@ -1,7 +1,6 @@
 """What a forecaster learns from its validation backtest: its blend and its intervals."""
 
 import numpy as np
-import torch
 from scipy.optimize import minimize
 
 from tabfit.fitting.calibration import conformal_quantiles
@@ -61,11 +60,11 @@ def calibrated(found: Backtest, predictions: np.ndarray) -> tuple[ErrorSizes, In
         return ErrorSizes(), Intervals(below=[0.0] * len(LEVELS), above=[0.0] * len(LEVELS))
     found, predictions = found.take(kept), predictions[kept]
     errors, units = np.abs(predictions - found.y), _units(found)
-    inputs = [torch.from_numpy(part) for part in (predictions, found.summary, found.steps)]
+    inputs = predictions, found.summary, found.steps
     noise = float(np.median(found.summary[:, 0] / found.summary[:, 1]))
 
     def winkler_score(sizes: ErrorSizes) -> float:
-        expected = sizes.of(*inputs).numpy()
+        expected = sizes.of(*inputs)
         half = expected * np.quantile(errors / expected, 0.9)
         return ((half + 10 * np.maximum(errors - half, 0)) / units).clip(max=500).mean()
 
@@ -73,7 +72,7 @@ def calibrated(found: Backtest, predictions: np.ndarray) -> tuple[ErrorSizes, In
     for name, choices in SIZE_CHOICES.items():
         # Of equal scores the first wins, so a single step leaves the growth of a random walk.
         sizes = min([sizes, *(sizes.replace(**{name: v}) for v in choices)], key=winkler_score)
-    ratios = errors / sizes.of(*inputs).numpy()
+    ratios = errors / sizes.of(*inputs)
     bounds = conformal_quantiles(ratios, np.ones(len(ratios)), LEVELS)
     series = len(np.unique(found.series))
     bounds *= 1 + SERIES_MARGIN / series**0.5 + TARGETS_MARGIN / found.target_count

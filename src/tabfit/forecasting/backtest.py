@@ -4,8 +4,6 @@ from collections.abc import Callable
 from typing import NamedTuple, Self
 
 import numpy as np
-import torch
-from torch import Tensor
 
 from tabfit.errors import TabfitError
 from tabfit.features.dataset import Dataset
@@ -37,7 +35,7 @@ class Backtest(NamedTuple):
         panel: Panel,
         origins: list[int],
         stop: int,
-        forecast: Callable[[Windows], Tensor],
+        forecast: Callable[[Windows], np.ndarray],
         most: int,
     ) -> Self:
         """On the targets before `stop`, of a sample of the series if there are more than `most`."""
@@ -46,11 +44,11 @@ class Backtest(NamedTuple):
         naive_errors = panel.naive_errors(step.seasons.main, origins[0])
         for piece in pieces(step, len(series)):
             windows = Windows(step, panel, series[piece], starts[piece])
-            y = windows.targets(steps).numpy()
+            y = windows.targets(steps)
             at, ahead = np.nonzero(~np.isnan(y) & (windows.origins + steps < stop))
-            codes, forecasts = series[piece][at], torch.movedim(forecast(windows), 0, 2).numpy()
+            codes, forecasts = series[piece][at], np.moveaxis(forecast(windows), 0, 2)
             known = (codes, starts[piece][at], ahead, y[at, ahead], naive_errors[codes])
-            parts.append((*known, windows.summary.numpy()[at, 0], forecasts[at, ahead]))
+            parts.append((*known, windows.summary[at, 0], forecasts[at, ahead]))
         return cls(*map(np.concatenate, zip(*parts, strict=True)))
 
     def take(self, index: np.ndarray) -> Self:

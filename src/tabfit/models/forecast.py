@@ -141,7 +141,7 @@ def train_networks(
     return list(map(trained, range(len(trials))))
 
 
-def fit_linear(examples: Examples) -> Tensor:
+def fit_linear(examples: Examples) -> np.ndarray:
     """[inputs + 1, steps]: ridge regression, reweighted so that a wild window counts little."""
     count = RIDGE_CELLS // examples.x.shape[2]
     x, y = examples.x[0, :count].float(), examples.y[0, :count]
@@ -154,4 +154,4 @@ def fit_linear(examples: Examples) -> Tensor:
             trust = 1 / ((x @ weights - y).abs().mean(1, keepdim=True) + 0.2)
             weighted = (x * trust / trust.mean()).T
             weights = torch.linalg.solve(weighted @ x + penalty, weighted @ y)
-    return weights
+    return weights.numpy()

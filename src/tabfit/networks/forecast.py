@@ -4,9 +4,9 @@ from functools import cached_property
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from tabfit.features.pipeline import Features
+from tabfit.forecasting.gaps import filled, quietly
 from tabfit.forecasting.windows import SCALINGS, Inputs, Windows
 from tabfit.networks import Architecture, BatchedEnsemble
 from tabfit.networks.window import WindowArchitecture, WindowMlp
@@ -32,13 +32,14 @@ class ErrorSizes(FrozenRecord):
     noise: float = 0
     """A typical deviation as a share of the level, which a young series leans on."""
 
-    def of(self, forecast: Tensor, summary: Tensor, steps: Tensor) -> Tensor:
+    @quietly
+    def of(self, forecast: np.ndarray, summary: np.ndarray, steps: np.ndarray) -> np.ndarray:
         """`summary` is that of `Windows`. `steps` count from 0."""
-        deviation, level, count, usual = summary.unbind(-1)
+        deviation, level, count, usual = summary.T
         deviation = deviation ** (1 - self.patience) * usual**self.patience
         deviation = deviation ** (1 - self.pooling) * (self.noise * level) ** self.pooling
         deviation = deviation + 2 * self.noise * level / (1 + count) ** 1.5
-        relative = ((forecast.abs() + deviation) / (level + deviation)).nan_to_num(0)
+        relative = filled((abs(forecast) + deviation) / (level + deviation))
         return deviation * relative**self.power * (steps + 1) ** self.growth
 
 
@@ -58,8 +59,6 @@ class ForecastArchitecture(Architecture):
 
 class ForecastEnsemble(BatchedEnsemble):
     architecture: ForecastArchitecture
-    linear: Tensor
-    floors: Tensor
 
     def __init__(self, architecture: ForecastArchitecture, features: Features) -> None:
         super().__init__(architecture, Features(steps=[]))
@@ -72,18 +71,30 @@ class ForecastEnsemble(BatchedEnsemble):
         for name, shape in architecture.history_shapes.items():
             self.register_buffer(name, torch.zeros(shape, dtype=HISTORY_TYPES.get(name)))
 
+    def hold(self, buffers: dict[str, np.ndarray]) -> None:
+        tensors = {name: torch.tensor(array) for name, array in buffers.items()}
+        self.load_state_dict(tensors, strict=False)
+
+    def floors_of(self, series: np.ndarray) -> np.ndarray:
+        """By the series' codes; -1 is a new one."""
+        return self.array("floors")[series]
+
+    def array(self, name: str) -> np.ndarray:
+        return self.get_buffer(name).numpy()
+
     @cached_property
     def history(self) -> Panel:
         names = self.architecture.history_shapes
-        return Panel(**{name: self.get_buffer(name).numpy() for name in names})
+        return Panel(**{name: self.array(name) for name in names})
 
-    @torch.no_grad()
-    def components(self, windows: Windows) -> Tensor:
+    @quietly
+    def components(self, windows: Windows) -> np.ndarray:
         """[COMPONENTS, windows, horizon], in the target's units."""
         inputs = windows.window_inputs()
         steps = np.tile(np.arange(self.step.horizon), (len(windows), 1))
-        linear = torch.addmm(self.linear[-1], inputs.x[0], self.linear[:-1])
-        return torch.stack(
+        weights = self.array("linear")
+        linear = inputs.x[0] @ weights[:-1] + weights[-1]
+        return np.stack(
             [
                 _mean_forecast(self.window, inputs, windows.scales),
                 _mean_forecast(self.row, windows.row_inputs(steps), windows.scales),
@@ -93,9 +104,9 @@ class ForecastEnsemble(BatchedEnsemble):
             ]
         )
 
-    def blended(self, components: Tensor) -> Tensor:
-        shares = components.new_tensor([self.architecture.shares[name] for name in COMPONENTS])
-        return torch.tensordot(shares, components, dims=1)
+    def blended(self, components: np.ndarray) -> np.ndarray:
+        shares = [self.architecture.shares[name] for name in COMPONENTS]
+        return np.tensordot(shares, components, axes=1)
 
     def summary(self) -> str:
         shares = self.architecture.shares
@@ -111,7 +122,9 @@ def series_step(features: Features) -> SeriesStep:
     return next(step for step in features.steps if isinstance(step, SeriesStep))
 
 
-def _mean_forecast(network: WindowMlp, inputs: Inputs, scales: Tensor) -> Tensor:
-    scaling = torch.arange(network.members) % SCALINGS
-    outputs = network(network.named_weights(), (inputs.x[scaling].flatten(1, -2),))
-    return inputs.base + (outputs.view(-1, *inputs.base.shape) * scales[scaling]).mean(0)
+def _mean_forecast(network: WindowMlp, inputs: Inputs, scales: np.ndarray) -> np.ndarray:
+    scaling = np.arange(network.members) % SCALINGS
+    x = inputs.x[scaling].reshape(network.members, -1, inputs.x.shape[-1])
+    with torch.no_grad():
+        outputs = network(network.named_weights(), (torch.from_numpy(x),)).numpy()
+    return inputs.base + (outputs.reshape(-1, *inputs.base.shape) * scales[scaling]).mean(0)

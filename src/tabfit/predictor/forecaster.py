@@ -5,7 +5,6 @@ from functools import cached_property
 
 import numpy as np
 import pandas as pd
-import torch
 
 from tabfit.errors import TabfitError, listing
 from tabfit.features.pipeline import Matrix
@@ -55,7 +54,7 @@ class Forecaster(Predictor):
         old = stored.observations(codes[known], np.array(-NEWEST), np.array(NEWEST))
         panel = Panel.of(static, old._replace(series=known[old.series]), given)
         spiked = self._blank_spikes(panel) if np.isfinite(given.y).any() else []
-        floors = self.network.floors.numpy()[codes]
+        floors = self.network.floors_of(codes)
         floors[given.series[given.y < 0]] = -np.inf
         anchors = panel.first + 1
         anchors[known] = stored.ends(codes[known])
@@ -173,21 +172,19 @@ class Forecaster(Predictor):
         network, step = self.network, self.network.step
         series, newest = panel.locate(places)
         windows = Windows(step, panel, series, newest + 1)
-        summary, forecasts = windows.summary[window, 0], torch.empty(len(steps), dtype=torch.double)
+        summary, forecasts = windows.summary[window, 0], np.empty(len(steps))
         rounds, ahead = np.divmod(steps, step.horizon)
         running = np.arange(len(places))
         for turn in range(rounds.max() + 1):
             forecast, due = network.blended(network.components(windows)), rounds == turn
             forecasts[due] = forecast[np.searchsorted(running, window[due]), ahead[due]]
             if (is_needed := np.isin(running, window[rounds > turn])).any():
-                y = torch.cat([windows.y, forecast], 1)[
-                    torch.from_numpy(is_needed), -step.lookback :
-                ]
+                y = np.hstack([windows.y, forecast])[is_needed, -step.lookback :]
                 running = running[is_needed]
                 origins = newest[running] + 1 + (turn + 1) * step.horizon
                 windows = Windows(step, panel, series[running], origins, y)
-        sizes = network.architecture.error_sizes.of(forecasts, summary, torch.from_numpy(steps))
-        return torch.stack([forecasts, sizes], 1).numpy()
+        sizes = network.architecture.error_sizes.of(forecasts, summary, steps)
+        return np.column_stack([forecasts, sizes])
 
     @cached_property
     def _newest_values(self) -> np.ndarray:

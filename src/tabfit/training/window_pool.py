@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from tabfit.forecasting.gaps import filled, quietly
 from tabfit.forecasting.windows import SCALINGS, Inputs, Windows, pieces
 from tabfit.series.panel import Panel
 from tabfit.steps.series import SeriesStep
@@ -84,20 +85,22 @@ def make_examples(
     random: np.random.Generator,
 ) -> tuple[Examples, Examples]:
     """For the window networks and for the row networks, with targets from before `stop`."""
-    naive_errors = torch.from_numpy(panel.naive_errors(step.seasons.main, stop))[:, None]
+    naive_errors = panel.naive_errors(step.seasons.main, stop)[:, None]
 
+    @quietly
     def examples(windows: Windows, inputs: Inputs, steps: np.ndarray) -> Examples:
         y = (windows.targets(steps) - inputs.base) / windows.scales
-        is_known = y.isfinite() & torch.from_numpy(windows.origins + steps < stop)
+        is_known = np.isfinite(y) & (windows.origins + steps < stop)
         # As in MASE, an error counts in units of its series' naive error.
         ratio = windows.deviation / naive_errors[windows.series[:, 0]]
-        weight = (windows.scales / windows.deviation * ratio.nan_to_num(1).clamp(0.2, 5)) ** degree
-        x = inputs.x.flatten(1, -2).to(dtype)
+        weight = (windows.scales / windows.deviation * filled(ratio, 1).clip(0.2, 5)) ** degree
+        x = inputs.x.reshape(SCALINGS, -1, inputs.x.shape[-1])
         y, weight = (
-            torch.where(is_known, part, 0).float().view(SCALINGS, x.shape[1], -1)
-            for part in (y.clamp(-FARTHEST, FARTHEST), weight)
+            np.where(is_known, part, 0).astype(np.float32).reshape(SCALINGS, x.shape[1], -1)
+            for part in (y.clip(-FARTHEST, FARTHEST), weight)
         )
-        return Examples(*(part[:, weight[0].any(1)] for part in (x, y, weight)))
+        kept = [torch.from_numpy(part.compress(weight[0].any(1), 1)) for part in (x, y, weight)]
+        return Examples(kept[0].to(dtype), *kept[1:])
 
     by_window, by_row = [], []
     for piece in pieces(step, len(series)):
