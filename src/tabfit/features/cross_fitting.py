@@ -13,7 +13,7 @@ def cross_fitted_batches(features: Features, sample: TrainingSample) -> Iterator
     table, fold, start = sample.prepared.table, sample.prepared.fold, 0
     copies = [step.cross_fit(sample) for step in features.steps]
     if not any(copies):
-        yield from (features.transform(rows).x for rows in table.batches())
+        yield from (np.ascontiguousarray(features.transform(rows).x) for rows in table.batches())
         return
     for rows in table.batches():
         x = np.empty((len(rows), len(features.origins)), dtype=np.float32)

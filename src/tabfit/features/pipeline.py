@@ -13,8 +13,9 @@ import numpy as np
 import pandas as pd
 from pydantic import SerializeAsAny
 
+from tabfit.arrays import in_pieces, stack, which_may_hold
 from tabfit.errors import TabfitError
-from tabfit.features.scaling import Scale, fit_scale
+from tabfit.features.scaling import Scale, Scaler, fit_scale
 from tabfit.features.subjects import Subjects
 from tabfit.reading.rows import Rows
 from tabfit.reading.text import require_name
@@ -22,10 +23,8 @@ from tabfit.records import FrozenRecord, kind_names
 from tabfit.steps import UNKNOWN, FeatureStep, RawFeature, TrainingSample, Vocabulary
 
 MAX_WIDTH = 12_000
-# Scaled values stop here, so that no input can overflow a network.
-FARTHEST = 1e15
 # Rows are scaled in pieces of about this many values, which stay in the cache.
-PIECE_VALUES = 100_000
+PIECE_VALUES, FEWEST_PIECE_ROWS = 100_000, 1000
 # With fewer gaps than this share, or this many rows, a model has not learnt what a gap means.
 RARE_GAPS, FEWEST_GAPS = 0.02, 30
 
@@ -46,6 +45,7 @@ class Input(FrozenRecord):
 
 class Matrix(NamedTuple):
     x: np.ndarray
+    """[rows, columns], and column by column in memory."""
     gaps: dict[str, np.ndarray]
     """For each origin that has any, the rows in which it is missing or an unknown level."""
 
@@ -79,7 +79,7 @@ class Features(FrozenRecord):
             features = features.with_history(sample.prepared.history(features.history_columns))
         inputs = [
             fitted
-            for source, raw in enumerate(features.raw_features(sample.rows))
+            for source, raw in enumerate(chain(*(s.transform(sample.rows) for s in features.steps)))
             for fitted in _fit_inputs(raw, source, sample)
         ]
         features = features.replace(inputs=sorted(inputs, key=lambda i: i.kind != "number"))
@@ -98,7 +98,7 @@ class Features(FrozenRecord):
         flag = Input(
             name="new subject",
             origin=subjects.columns[0] if subjects.known else self.origins[0],
-            source=sum(1 for _ in self.raw_features(rows.take(np.arange(1)))),
+            source=len(self._raw_values(rows.take(np.arange(1)))),
             kind="signal",
             scale=Scale(median=0, reach=2),
         )
@@ -107,43 +107,23 @@ class Features(FrozenRecord):
     def with_history(self, rows: Rows) -> Self:
         return self.replace(steps=[step.with_history(rows) for step in self.steps])
 
-    def raw_features(self, rows: Rows) -> Iterator[RawFeature]:
-        yield from chain.from_iterable(step.transform(rows) for step in self.steps)
-        if self.subjects:
-            yield RawFeature("", "", self.subjects.are_new(rows).astype(np.float64), is_signal=True)
-
     def transform(self, rows: Rows) -> Matrix:
-        raw = [feature.values for feature in self.raw_features(rows)]
-        sources = [raw[column.source] for column in self.inputs]
-        x = np.empty((len(rows), len(sources) + len(self.vocabularies)), dtype=np.float32)
+        raw = self._raw_values(rows)
+        columns = [raw[source] for source in self._sources]
+        columns += [v.encode(rows.levels[v.column]) for v in self.vocabularies]
+        size = max(FEWEST_PIECE_ROWS, PIECE_VALUES // len(columns))
+        x, missing = in_pieces(self._scaled, columns, size)
         gaps: dict[str, np.ndarray] = {}
-
-        def add_gaps(origin: str, start: int, missing: np.ndarray) -> None:
-            if origin not in gaps:
-                gaps[origin] = np.zeros(len(rows), dtype=bool)
-            gaps[origin][start : start + len(missing)] |= missing
-
-        size = max(100, PIECE_VALUES // x.shape[1])
-        for start in range(0, len(rows) if sources else 0, size):
-            piece = np.array([values[start : start + size] for values in sources])
-            missing = self._scale(piece, x[start : start + size, : len(sources)].T)
-            for at in np.flatnonzero(missing.any(axis=1)).tolist():
-                add_gaps(self.inputs[at].origin, start, missing[at])
-        for at, vocabulary in enumerate(self.vocabularies, start=len(sources)):
-            x[:, at] = codes = vocabulary.encode(rows.levels[vocabulary.column])
-            if (unknown := (codes == UNKNOWN) | (codes == vocabulary.blank_code)).any():
-                add_gaps(vocabulary.column, 0, unknown)
-        return Matrix(x, gaps)
+        for at in which_may_hold(missing):
+            origin = self.origins[at]
+            gaps[origin] = gaps[origin] | missing[at] if origin in gaps else missing[at]
+        return Matrix(x.T, gaps)
 
     def typical_row(self, is_blank: bool = False) -> np.ndarray:
         """Every number at its median, and every category unknown; or with every cell blank."""
-        x = np.full(len(self.origins), UNKNOWN, dtype=np.float32)
-        if self.inputs:
-            values = self._constants[0] + (np.nan if is_blank else 0)
-            self._scale(values, x[: len(self.inputs), None])
-        if is_blank:
-            x[len(self.inputs) :] = [vocabulary.blank_code for vocabulary in self.vocabularies]
-        return x
+        values = self._scaler.median + (np.nan if is_blank else 0)
+        codes = np.where(is_blank, self._blank_codes, UNKNOWN)
+        return self._scaled(*values, *codes)[0][:, 0]
 
     def describe(self) -> list[str]:
         return [line for step in self.steps for line in step.describe()]
@@ -208,7 +188,7 @@ class Features(FrozenRecord):
     def series_columns(self) -> list[str]:
         return [name for step in self.steps for name in step.series_columns]
 
-    @property
+    @cached_property
     def origins(self) -> list[str]:
         """For each column of the matrix."""
         return [column.origin for column in self.inputs] + [v.column for v in self.vocabularies]
@@ -236,25 +216,34 @@ class Features(FrozenRecord):
         """The columns of the matrix that come from the target."""
         return [at for at, column in enumerate(self.inputs) if column.is_cross_fitted]
 
-    def _scale(self, values: np.ndarray, out: np.ndarray) -> np.ndarray:
-        """`values` is [inputs, rows], and is overwritten. Returns where they were missing."""
-        median, reach, center, spread, is_flag = self._constants
-        missing = ~(np.abs(values - median) <= reach)
-        np.copyto(values, median, where=missing)
-        np.copyto(values, missing, where=is_flag > 0)
-        for at, column in enumerate(self.inputs):
-            if column.scale.knots and column.scale.scores:
-                values[at] = np.interp(values[at], column.scale.knots, column.scale.scores)
-        values -= center
-        values /= spread
-        np.clip(values, -FARTHEST, FARTHEST, out=out, casting="same_kind")
-        return missing
+    def _raw_values(self, rows: Rows) -> list[np.ndarray]:
+        """Those that an input's `source` counts."""
+        values = [column for step in self.steps for column in step.values(rows)]
+        if self.subjects:
+            values.append(self.subjects.are_new(rows).astype(np.float64))
+        return values
+
+    def _scaled(self, *columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The unscaled columns of the matrix → [columns, rows] of it, and of its gaps."""
+        values, codes = columns[: len(self.inputs)], columns[len(self.inputs) :]
+        blocks = [self._scaler(stack(values).astype(np.float64, copy=False))] if values else []
+        if codes:
+            block = stack(codes)
+            blocks.append((block, (block == UNKNOWN) | (block == self._blank_codes)))
+        scaled, missing = zip(*blocks, strict=True)
+        return np.concatenate(scaled, dtype=np.float32), np.concatenate(missing)
 
     @cached_property
-    def _constants(self) -> np.ndarray:
-        scales = ((column.scale, column.kind == "flag") for column in self.inputs)
-        rows = [(s.median, s.reach, s.center, s.spread, is_flag) for s, is_flag in scales]
-        return np.array(rows, dtype=np.float64).T[:, :, None]
+    def _sources(self) -> list[int]:
+        return [column.source for column in self.inputs]
+
+    @cached_property
+    def _scaler(self) -> Scaler:
+        return Scaler([i.scale for i in self.inputs], [i.kind == "flag" for i in self.inputs])
+
+    @cached_property
+    def _blank_codes(self) -> np.ndarray:
+        return np.array([v.blank_code for v in self.vocabularies], dtype=np.float32)[:, None]
 
 
 def _fit_inputs(raw: RawFeature, source: int, sample: TrainingSample) -> Iterator[Input]:

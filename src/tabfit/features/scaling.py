@@ -1,15 +1,19 @@
 """Centring and scaling one feature, and a profile of a column to notice drift against."""
 
+from collections.abc import Sequence
 from statistics import NormalDist
 from typing import Self
 
 import numpy as np
 
+from tabfit.arrays import may_hold, stack
 from tabfit.records import FrozenRecord
 from tabfit.sampling import weighted_quantile
 
 # A value this many spreads from the median is a fault in the data, and counts as missing.
 ABSURD = 1e9
+# Scaled values stop here, so that no input can overflow a network.
+FARTHEST = 1e15
 PROFILE_BINS = 10
 _QUANTILES = np.linspace(0.002, 0.998, 101)
 
@@ -24,6 +28,33 @@ class Scale(FrozenRecord):
     knots: list[float] | None = None
     """For quantile scaling: values that map to `scores`, which are normally distributed."""
     scores: list[float] | None = None
+
+
+class Scaler:
+    """Applies the scales of many features at once. A flag becomes 1 where it is missing, else 0."""
+
+    def __init__(self, scales: Sequence[Scale], are_flags: Sequence[bool]) -> None:
+        constants = np.array([(s.median, s.reach, s.center, s.spread) for s in scales])
+        self.median, reach, self._center, self._spread = constants.reshape(-1, 4).T[..., None]
+        self._low, self._high = self.median - reach, self.median + reach
+        self._is_flag = np.array(are_flags)[:, None] if any(are_flags) else None
+        self._curves = {at: np.array([s.knots, s.scores]) for at, s in enumerate(scales) if s.knots}
+        farthest = np.abs(self.median - self._center) + reach
+        self._may_overflow = bool((farthest > FARTHEST * self._spread).any())
+
+    def __call__(self, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """[features, rows], which is overwritten → the scaled values, and which were missing."""
+        missing = ~((values >= self._low) & (values <= self._high))
+        if may_hold(missing):
+            values = np.where(missing, self.median, values)
+        if self._is_flag is not None:
+            values = np.where(self._is_flag, missing, values)
+        if curves := self._curves:
+            rows = enumerate(values)
+            values = stack([np.interp(v, *curves[at]) if at in curves else v for at, v in rows])
+        values -= self._center
+        values /= self._spread
+        return values.clip(-FARTHEST, FARTHEST) if self._may_overflow else values, missing
 
 
 def fit_scale(values: np.ndarray, weight: np.ndarray, method: str) -> Scale | None:

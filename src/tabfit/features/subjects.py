@@ -12,6 +12,7 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
+from tabfit.arrays import find
 from tabfit.reading.dates import DAY
 from tabfit.reading.rows import Rows
 from tabfit.reading.text import name_words
@@ -42,7 +43,7 @@ class Subjects(FrozenRecord):
     id_column: str | None = None
     """The one of them that says nothing about a new subject, unlike an age or a height."""
     known: list[int]
-    """Hashes of the subjects with enough training rows to be stored."""
+    """Hashes of the subjects with enough training rows to be stored, in ascending order."""
 
     @classmethod
     def find(cls, sample: TrainingSample, used: list[str]) -> Self | None:
@@ -81,11 +82,11 @@ class Subjects(FrozenRecord):
     def are_new(self, rows: Rows) -> np.ndarray:
         if not self.known:  # Then the rows need not have its columns.
             return np.ones(len(rows), dtype=bool)
-        return self._index.get_indexer(self.keys(rows)) < 0
+        return find(self._known, self.keys(rows)) < 0
 
     @cached_property
-    def _index(self) -> pd.Index:
-        return pd.Index(np.array(self.known, dtype=np.uint32))
+    def _known(self) -> np.ndarray:
+        return np.array(self.known, dtype=np.uint32)
 
 
 def _keys(rows: Rows, columns: list[str]) -> np.ndarray:

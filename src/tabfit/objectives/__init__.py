@@ -3,6 +3,7 @@
 Each other file in this package is one kind, and its name is a value of `model.loss`.
 """
 
+from functools import cached_property
 from typing import Any, ClassVar, Literal, Self, TypeVar
 
 import numpy as np
@@ -95,6 +96,11 @@ class Objective(Kind):
         """Whether it has a log link, under which effects multiply."""
         return self.log_offset is not None
 
+    @cached_property
+    def raw_floor(self) -> float:
+        """The raw output at which predictions stop falling."""
+        return float(self.link(np.zeros(1))[0]) if self.is_nonnegative else -np.inf
+
     def encode_target(self, y: np.ndarray) -> np.ndarray:
         """The target as `loss` takes it."""
         return self.link(y)
@@ -152,7 +158,7 @@ class Objective(Kind):
         return self._unlinked(raw, self.factor, self.shift)
 
     def _unlinked(self, raw: np.ndarray, factor: float, shift: float) -> np.ndarray:
-        values = raw.astype(np.float64) * self.scale + self.center
+        values = raw.astype(np.float64, copy=False) * self.scale + self.center
         if self.log_offset is not None:
             values = np.exp(np.minimum(values, 80)) * factor - self.log_offset
         return np.maximum(values + shift, 0) if self.is_nonnegative else values + shift

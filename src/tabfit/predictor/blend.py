@@ -2,11 +2,13 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 from pydantic import SerializeAsAny
 
+from tabfit.arrays import may_hold, stack
 from tabfit.features.pipeline import Features
 from tabfit.networks import Architecture, BatchedEnsemble
 from tabfit.objectives import Objective
@@ -35,7 +37,8 @@ class Part(FrozenRecord):
         if self.reach is None:
             return raw
         low, high = objective.raw_range
-        return raw.clip(low - self.reach * (high - low), high + self.reach * (high - low))
+        margin = self.reach * (high - low)
+        return np.minimum(np.maximum(raw, low - margin), high + margin)
 
 
 class BlendSpec(FrozenRecord):
@@ -77,26 +80,34 @@ class Blend:
     ) -> np.ndarray:
         """[1, rows] of predictions or, given a level, [3, rows] with the bounds."""
         found, intervals = self._forward(x), self.spec.intervals
-        predictions = (found.objective.predict(found.raw) * found.exposure)[None]
+        predictions = found.objective.predict(found.raw) * found.exposure
         if not (level and intervals):
-            return predictions
+            return predictions[None]
         variance = found.beyond.variance + self.spec.gap_errors.variance(gaps)
         added, network = normal_multiple(level) * variance**0.5, self.networks.get(ERROR_NETWORK)
-        return np.concatenate([predictions, intervals.bounds(found, network, level, added)])
+        return stack([predictions, *intervals.bounds(found, network, level, added)])
 
     def _forward(self, x: np.ndarray) -> Forward:
-        spec, column = self.spec, self.features.exposure_column
+        spec, column, beyond = self.spec, self.features.exposure_column, Beyond()
         exposure = 1.0 if column is None else x[:, column].astype(np.float64)
         if spec.masked:
-            x = x.copy()
-            x[:, list(spec.masked)] = list(spec.masked.values())
-        inside = spec.extrapolation.inside(x) if spec.extrapolation else x
-        inputs = inside if spec.extrapolation and spec.extrapolation.holds_inputs else x
-        raw: Any = sum(
-            part.weight * part.bounded(self.networks[name].predict(inputs), spec.objective)
-            for name, part in spec.parts.items()
-        )
-        beyond = Beyond(*np.zeros((3, 1)))
-        if spec.extrapolation and inside is not x:
-            beyond = spec.extrapolation.beyond(x - inside, raw)
+            x = np.where(np.isnan(self._stand_ins), x, self._stand_ins)
+        if (ends := spec.extrapolation) and may_hold(are_outside := ends.are_outside(x)):
+            inputs = ends.inside(x) if ends.holds_inputs else x
+            beyond = ends.beyond(x, raw := self._mean(inputs), are_outside)
+        else:
+            inputs, raw = x, self._mean(x)
         return Forward(spec.objective, self.features, inputs, raw + beyond.change, exposure, beyond)
+
+    def _mean(self, x: np.ndarray) -> np.ndarray:
+        mean: Any = sum(
+            part.weight * part.bounded(self.networks[name].predict(x), self.spec.objective)
+            for name, part in self.spec.parts.items()
+        )
+        return mean.astype(np.float64)
+
+    @cached_property
+    def _stand_ins(self) -> np.ndarray:
+        """For each column of the matrix; NaN if it is not masked."""
+        columns = range(len(self.features.origins))
+        return np.array([self.spec.masked.get(at, np.nan) for at in columns], dtype=np.float32)

@@ -5,7 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tabfit.arrays import stack, where_rows, which_may_hold
 from tabfit.records import FrozenRecord
+
+ByRow = np.ndarray | float
+"""A value for each row, or one for all."""
 
 
 class Edge(FrozenRecord):
@@ -21,6 +25,12 @@ class Edge(FrozenRecord):
     reach: float = 0
     """How far the slope is followed."""
 
+    @cached_property
+    def terms(self) -> np.ndarray:
+        """[5, 1]: all but its value."""
+        terms = self.slope, self.slope_gain, self.slope_error, self.offset_error, self.reach
+        return np.array(terms)[:, None]
+
 
 class Range(FrozenRecord):
     column: int
@@ -31,11 +41,11 @@ class Range(FrozenRecord):
 
 
 class Beyond(NamedTuple):
-    """For each row."""
+    """What leaving the training range adds to the raw output and its variance; and how far."""
 
-    change: np.ndarray
-    variance: np.ndarray
-    distance: np.ndarray
+    change: ByRow = 0.0
+    variance: ByRow = 0.0
+    distance: ByRow = 0.0
 
 
 class Extrapolation(FrozenRecord):
@@ -43,34 +53,49 @@ class Extrapolation(FrozenRecord):
     holds_inputs: bool
     """Whether the networks see inputs held to their range, and the slopes take over from there."""
 
-    def inside(self, x: np.ndarray) -> np.ndarray:
-        """`x` held to the training range; `x` itself if it lies within."""
-        columns, low, high = self._limits
-        values = x[:, columns]
-        if ((values >= low) & (values <= high)).all():
-            return x
-        held = x.copy()
-        held[:, columns] = values.clip(low, high)
-        return held
+    def are_outside(self, x: np.ndarray) -> np.ndarray:
+        """For each row, whether it leaves the training range."""
+        low, high, _ = self._limits
+        numbers = x[:, : len(low)]
+        return np.logical_or.reduce((numbers < low) | (numbers > high), axis=1)
 
-    def beyond(self, excess: np.ndarray, at_edge: np.ndarray) -> Beyond:
-        """`excess` is `x - inside(x)`, and `at_edge` the raw prediction for `inside(x)`."""
-        change, variance, distance = np.zeros((3, len(excess)))
-        for at in np.flatnonzero(excess[:, self._limits[0]].any(axis=0)):
-            found = self.ranges[at]
-            for edge, sign in ((found.low, -1), (found.high, 1)):
-                length = (sign * excess[:, found.column]).clip(min=0).astype(np.float64)
-                slope, followed = (
-                    edge.slope + edge.slope_gain * (at_edge + change),
-                    length.clip(0, edge.reach),
-                )
-                change += slope * followed
-                variance += (edge.slope_error * length + np.abs(slope) * (length - followed)) ** 2
-                variance += (edge.offset_error * (10 * length / found.span).clip(max=1)) ** 2
-                distance = np.maximum(distance, length / found.span)
-        return Beyond(change * self.holds_inputs, variance, distance)
+    def inside(self, x: np.ndarray) -> np.ndarray:
+        """`x` held to the training range."""
+        low, high, _ = self._limits
+        held = np.minimum(np.maximum(x[:, : len(low)], low), high)
+        return np.concatenate([held, x[:, len(low) :]], axis=1)
+
+    def beyond(self, x: np.ndarray, at_edge: np.ndarray, are_outside: np.ndarray) -> Beyond:
+        """`at_edge` is the raw prediction for `inside(x)`, and some rows must be outside."""
+        return Beyond(*where_rows(are_outside, lambda rows: self._beyond(x[rows], at_edge[rows])))
+
+    def _beyond(self, x: np.ndarray, at_edge: np.ndarray) -> np.ndarray:
+        """[3, rows], as in `Beyond`."""
+        spans = self._limits[2]
+        excess = (x - self.inside(x)).T[: len(spans)].astype(np.float64)
+        lengths = np.abs(excess)
+        change = variance = np.zeros(len(x))
+        for column in which_may_hold(lengths > 0):
+            if found := self._sloped.get(column):
+                terms = np.where(excess[column] > 0, found.high.terms, found.low.terms)
+                (slope, gain, slope_error, offset_error, reach), length = terms, lengths[column]
+                slope, followed = slope + gain * (at_edge + change), np.minimum(length, reach)
+                change = change + slope * followed
+                of_slope = slope_error * length + np.abs(slope) * (length - followed)
+                of_offset = offset_error * np.minimum(10 * length / found.span, 1)
+                variance = variance + of_slope**2 + of_offset**2
+        distance = (lengths / spans[:, None]).max(axis=0)
+        return stack([change * self.holds_inputs, variance, distance])
+
+    @cached_property
+    def _sloped(self) -> dict[int, Range]:
+        """By column. Of a wide table, most only add to the distance."""
+        return {r.column: r for r in self.ranges if r.low.terms.any() or r.high.terms.any()}
 
     @cached_property
     def _limits(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        ends = np.array([[r.low.value, r.high.value] for r in self.ranges], dtype=np.float32)
-        return np.array([r.column for r in self.ranges], dtype=int), *ends.reshape(-1, 2).T  # type: ignore[return-value]
+        """The low and high ends and the spans of the leading columns, up to the last range's."""
+        by_column = {r.column: (r.low.value, r.high.value, r.span) for r in self.ranges}
+        columns = range(max(by_column, default=0) + 1)
+        low, high, spans = np.array([by_column.get(at, (-np.inf, np.inf, 1)) for at in columns]).T
+        return low.astype(np.float32), high.astype(np.float32), spans

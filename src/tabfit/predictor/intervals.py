@@ -1,17 +1,19 @@
 """Prediction intervals: conformal multiples of the error that is expected of each row."""
 
 from collections.abc import Mapping
+from functools import cached_property, lru_cache
 from statistics import NormalDist
 from typing import ClassVar, NamedTuple
 
 import numpy as np
 from pydantic import SerializeAsAny
 
+from tabfit.arrays import RowIndex, stack, take, where_rows
 from tabfit.features.pipeline import Features, Input
 from tabfit.features.scaling import Scale
 from tabfit.networks import Architecture, BatchedEnsemble
 from tabfit.objectives import Objective
-from tabfit.predictor.extrapolation import Beyond
+from tabfit.predictor.extrapolation import Beyond, ByRow
 from tabfit.records import FrozenRecord
 
 LEVELS = np.append(np.arange(0, 200) / 200, [0.998, 0.999, 1])
@@ -19,6 +21,8 @@ LEVELS = np.append(np.arange(0, 200) / 200, [0.998, 0.999, 1])
 LOG_LIMIT = 8
 # What a predicted rate is taken to be off by, as a share of itself.
 RATE_ERROR = 0.1
+
+Bounds = tuple[np.ndarray, np.ndarray]
 
 
 class Forward(NamedTuple):
@@ -29,7 +33,7 @@ class Forward(NamedTuple):
     inputs: np.ndarray
     """As the networks saw them."""
     raw: np.ndarray
-    exposure: np.ndarray | float
+    exposure: ByRow
     beyond: Beyond
 
 
@@ -49,26 +53,27 @@ class Intervals(FrozenRecord):
     """The power to which its expected errors are taken."""
 
     def network_inputs(self, features: Features, x: np.ndarray, raw: np.ndarray) -> np.ndarray:
-        inputs = np.empty((len(x), x.shape[1] + 1), dtype=np.float32)
-        inputs[:, 0], inputs[:, 1:] = (raw - self.center) / self.spread, x
-        if self.ignores_trend:  # A calm last month says little about the next.
-            inputs[:, 1:][:, features.trends] = 0
-        return inputs
+        first = ((raw - self.center) / self.spread).astype(np.float32)
+        blocks, start = [first[None]], 0
+        # A calm last month says little about the next.
+        for trend in features.trends if self.ignores_trend else ():
+            blocks, start = [*blocks, x.T[start:trend], np.zeros_like(blocks[0])], trend + 1
+        return np.concatenate([*blocks, x.T[start:]], dtype=np.float32).T
 
     def bounds(
-        self, found: Forward, network: BatchedEnsemble | None, level: float, added: np.ndarray
-    ) -> np.ndarray:
-        """[2, rows]. `added` is the half-width of further, independent errors in the raw output."""
+        self, found: Forward, network: BatchedEnsemble | None, level: float, added: ByRow
+    ) -> Bounds:
+        """`added` is the half-width of further, independent errors in the raw output."""
         objective, raw, at_edge = found.objective, found.raw, found.raw - found.beyond.change
-        at, sizes = _level_index(level), np.ones(len(raw)) + found.beyond.distance
+        at, sizes = _level_index(level), np.float64(1) + found.beyond.distance
         if network:
             logs = network.predict(self.network_inputs(found.features, found.inputs, at_edge))
-            sizes *= np.exp(self.trust * logs.clip(-LOG_LIMIT, LOG_LIMIT))
-        below, above = np.hypot(np.array([[self.below[at]], [self.above[at]]]) * sizes, added)
+            sizes = sizes * np.exp(self.trust * np.minimum(np.maximum(logs, -LOG_LIMIT), LOG_LIMIT))
+        below, above = (_hypot(table[at] * sizes, added) for table in (self.below, self.above))
         # A line that is continued below zero makes nothing certain, so the interval stays open.
-        zero = objective.link(np.zeros(1)) if objective.is_nonnegative else -np.inf
-        raised = np.maximum(raw, np.minimum(at_edge, zero))
-        return objective.inverse_link(np.array([raw - below, raised + above])) * found.exposure
+        raised = np.maximum(raw, np.minimum(at_edge, objective.raw_floor))
+        lower, upper = objective.inverse_link(stack([raw - below, raised + above])) * found.exposure
+        return lower, upper
 
 
 class CountIntervals(FrozenRecord):
@@ -86,21 +91,23 @@ class CountIntervals(FrozenRecord):
     """Of the validation rows' means."""
 
     def bounds(
-        self, found: Forward, network: BatchedEnsemble | None, level: float, added: np.ndarray
-    ) -> np.ndarray:
+        self, found: Forward, network: BatchedEnsemble | None, level: float, added: ByRow
+    ) -> Bounds:
         bounds, center = [], found.objective.predict(found.raw) * found.exposure
         # Beyond those, chance matters ever less beside the error of the rate itself.
         unknown = RATE_ERROR * (1 - self.largest / np.maximum(center, self.largest))
-        added = np.hypot(added, normal_multiple(level) * unknown)
+        added = _hypot(added, normal_multiple(level) * unknown)
         for table, sign in ((self.below, -1), (self.above, 1)):
             mean = found.objective.predict(found.raw + sign * added) * found.exposure
-            by_bin = np.array([quantiles[_level_index(level)] for quantiles in table])
-            multiples = by_bin[np.searchsorted(self.edges, mean)] * (1 + found.beyond.distance)
+            by_bin = [quantiles[_level_index(level)] for quantiles in table]
+            multiples = take(by_bin, np.searchsorted(self.edges, mean)) * (
+                1 + found.beyond.distance
+            )
             bounds.append(np.maximum(mean + multiples * mean ** (self.power / 2), 0))
         lower, upper = bounds
         if self.is_whole:  # Rounded inwards, they hold the same counts.
             lower, upper = np.ceil(lower - 1e-6), np.floor(upper + 1e-6)
-        return np.array([np.minimum(lower, center), np.maximum(upper, center)]) + 0.0
+        return np.minimum(lower, center) + 0.0, np.maximum(upper, center) + 0.0
 
 
 class GapErrors(FrozenRecord):
@@ -109,19 +116,34 @@ class GapErrors(FrozenRecord):
     origins: list[str] = []
     covariance: list[list[float]] = []
 
-    def variance(self, gaps: Mapping[str, np.ndarray]) -> np.ndarray | float:
+    def variance(self, gaps: Mapping[str, np.ndarray]) -> ByRow:
         """For each row. `gaps` says, by origin, which rows lack it."""
         if not (used := [at for at, origin in enumerate(self.origins) if origin in gaps]):
             return 0.0
-        lacks = np.array([gaps[self.origins[at]] for at in used])
-        covariance = np.array([[self.covariance[a][b] for b in used] for a in used])
-        return (lacks * (covariance @ lacks)).sum(axis=0).clip(min=0)
+        lacks = stack([gaps[self.origins[at]] for at in used])
+        covariance = self._matrix[used][:, used]
+
+        def of_rows(rows: RowIndex) -> np.ndarray:
+            return np.maximum((lacks[:, rows] * (covariance @ lacks[:, rows])).sum(axis=0), 0)
+
+        return where_rows(np.logical_or.reduce(lacks), of_rows)
+
+    @cached_property
+    def _matrix(self) -> np.ndarray:
+        return np.array(self.covariance)
 
 
+def _hypot(first: ByRow, second: ByRow) -> np.ndarray:
+    """As `np.hypot`, which is ten times slower."""
+    return np.sqrt(first * first + second * second)
+
+
+@lru_cache
 def _level_index(level: float) -> int:
     return int(np.searchsorted(LEVELS, level - 1e-9))
 
 
+@lru_cache
 def normal_multiple(level: float) -> float:
     """How many standard deviations to each side hold this share of a normal distribution."""
     return NormalDist().inv_cdf((1 + level) / 2)

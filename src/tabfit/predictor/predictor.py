@@ -10,6 +10,7 @@ from typing import Any, ClassVar, NamedTuple, Self
 import numpy as np
 import pandas as pd
 
+from tabfit.arrays import RowIndex, where_rows
 from tabfit.errors import TabfitError, listing, warn
 from tabfit.features.pipeline import Features, Matrix
 from tabfit.features.scaling import Profile
@@ -211,13 +212,14 @@ class Predictor:
         self, x: np.ndarray, level: float | None = None, gaps: Mapping[str, np.ndarray] = {}
     ) -> np.ndarray:
         """[1, rows] of predictions or, given a level, [3, rows] with the bounds."""
-        if not self.new_subjects or not (is_new := self.features.are_new_subjects(x)).any():
+        if not self.new_subjects:
             return self.blend.outputs(x, level, gaps)
-        outputs = np.empty((3 if level else 1, len(x)))
-        for blend, rows in ((self.blend, ~is_new), (self.new_subjects, is_new)):
-            their_gaps = {origin: gap[rows] for origin, gap in gaps.items()}
-            outputs[:, rows] = blend.outputs(x[rows], level, their_gaps)
-        return outputs
+
+        def by(blend: Blend) -> Callable[[RowIndex], np.ndarray]:
+            return lambda rows: blend.outputs(x[rows], level, {o: g[rows] for o, g in gaps.items()})
+
+        is_new = self.features.are_new_subjects(x)
+        return where_rows(is_new, by(self.new_subjects), where_rows(~is_new, by(self.blend)))
 
     def answer(
         self, source: Source, reading: ReadingSettings, level: float | None

@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from tabfit.arrays import take
 from tabfit.reading.durations import parse_clock, parse_times
 from tabfit.reading.numbers import map_distinct
 from tabfit.reading.text import MISSING_VALUES, CellError, fold
@@ -17,6 +18,9 @@ from tabfit.reading.text import MISSING_VALUES, CellError, fold
 HOUR, DAY, WEEK, YEAR = 3600, 86_400, 7 * 86_400, 31_556_952
 # Dates outside these years are placeholders, such as 9999-12-31 and 0001-01-01.
 EARLIEST, LATEST = (1500 - 1970) * YEAR, (2500 - 1970) * YEAR
+_MONTH_STARTS = (
+    np.arange("1500", "2500", dtype="datetime64[M]").astype("datetime64[s]").astype(float)
+)
 
 _MONTH_NAMES = (
     "january february march april may june july august september october november december",
@@ -183,7 +187,7 @@ def parse_dates(
     clocks = pc.binary_join_element_wise(parts.field("clock"), parts.field("half"), "")
     fractions = pc.binary_join_element_wise("0.", parts.field("fraction"), "").cast(pa.float64())
     seconds = np.nan_to_num(parse_times(clocks, parse_clock)) + fractions.to_numpy()
-    return _plausible(map_distinct(parts.field("day"), day) + seconds)
+    return plausible(map_distinct(parts.field("day"), day) + seconds)
 
 
 def _stamp_parts(cells: pa.StringArray) -> pa.StructArray:
@@ -204,7 +208,7 @@ def from_timestamps(cells: pa.Array) -> np.ndarray:
     """The clock in the cells' own zone."""
     if getattr(cells.type, "tz", None):
         cells = pc.local_timestamp(cells)
-    return _plausible(_elapsed(cells))
+    return plausible(_elapsed(cells))
 
 
 def _elapsed(cells: pa.TimestampArray) -> np.ndarray:
@@ -282,8 +286,8 @@ def from_numbers(values: np.ndarray) -> np.ndarray:
 def from_parts(year: np.ndarray, month: np.ndarray, day: np.ndarray) -> np.ndarray:
     """Missing where a part is missing or out of its range."""
     valid = (year >= 1500) & (year < 2500) & (month >= 1) & (month <= 12) & (day >= 1) & (day <= 31)
-    months = np.where(valid, (year - 1970) * 12 + month - 1, 0).astype("datetime64[M]")
-    return np.where(valid, months.astype("datetime64[s]").view(np.int64) + (day - 1) * DAY, np.nan)
+    months = np.where(valid, (np.floor(year) - 1500) * 12 + month - 1, 0).astype(np.intp)
+    return np.where(valid, take(_MONTH_STARTS, months) + (day - 1) * DAY, np.nan)
 
 
 def as_datetimes(seconds: np.ndarray) -> np.ndarray:
@@ -305,5 +309,5 @@ def to_microseconds(seconds: np.ndarray) -> np.ndarray:
     return whole + np.round(seconds - whole, 6)
 
 
-def _plausible(seconds: np.ndarray) -> np.ndarray:
+def plausible(seconds: np.ndarray) -> np.ndarray:
     return to_microseconds(np.where((seconds > EARLIEST) & (seconds < LATEST), seconds, np.nan))

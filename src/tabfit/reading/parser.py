@@ -12,6 +12,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from tabfit.arrays import count_refused, may_hold
 from tabfit.errors import TabfitError, listing
 from tabfit.reading import dates
 from tabfit.reading.conventions import Conventions
@@ -182,13 +183,13 @@ class ColumnParser:
             codes = np.append(codes, narrowed)
         values = values.astype(np.float64, copy=False)
         unusable = np.isinf(values) | np.isin(values, codes) if len(codes) else np.isinf(values)
-        return np.where(unusable, np.nan, values) if unusable.any() else values
+        return np.where(unusable, np.nan, values) if may_hold(unusable) else values
 
     def _assembled(self, spec: DatetimeSpec, rows: Rows) -> np.ndarray:
         parts = {part: rows.values[name] for part, name in spec.parts.items()}
         for part, values in parts.items():
             low, high = PART_RANGES.get(part, (-np.inf, np.inf))
-            if (wrong := (values < low) | (values > high)).any():
+            if count_refused(wrong := (values < low) | (values > high)):
                 name = self.source_names[spec.parts[part]]
                 value = as_text(values[wrong][0].item())
                 raise self.source.cell_error(name, value, f"is not a valid {part}.")

@@ -1,11 +1,12 @@
 """A batch of typed rows."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 import pyarrow as pa
 
+from tabfit.arrays import take
 from tabfit.reading.source import as_cells
 
 
@@ -18,6 +19,14 @@ class Levels:
 
     def texts(self) -> np.ndarray:
         return np.array(self.keys, dtype=object)[self.codes]
+
+    def by_row(self, by_key: Sequence[float] | np.ndarray, dtype: type = np.float64) -> np.ndarray:
+        """From a value for each of `keys`, that of each row."""
+        return take(np.asarray(by_key, dtype), self.codes)
+
+    def places(self, known: Mapping[str, int], size: int | None = None) -> np.ndarray:
+        """For each row, the place in `known` of its key or its first `size` characters; else -1."""
+        return self.by_row([known.get(key[:size], -1) for key in self.keys], np.intp)
 
     def counts(self) -> dict[str, int]:
         """Most frequent first. Ties go by key, so that the order of rows does not matter."""

@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from tabfit.arrays import find, possible_values
 from tabfit.errors import TabfitError
-from tabfit.reading.dates import DAY
+from tabfit.reading.dates import DAY, EARLIEST, LATEST
 
 COUNTRIES = (
     *("US", "GB-ENG", "DE", "FR", "IT", "ES", "NL", "BE", "AT", "CH", "SE", "NO", "DK", "FI"),
@@ -21,10 +22,10 @@ NEWEST_DAYS = 5 * 365
 
 
 def on_holiday(seconds: np.ndarray, place: str) -> np.ndarray:
-    days, position = np.unique(np.nan_to_num(seconds // DAY), return_inverse=True)
-    holidays = _holidays(place)
-    flags = [day in holidays for day in days.astype("datetime64[D]").tolist()]
-    return np.where(np.isnan(seconds), np.nan, np.array(flags, dtype=float)[position])
+    days, holidays = np.floor(seconds / DAY), _holidays(place)
+    possible = possible_values(days, EARLIEST // DAY, LATEST // DAY)
+    flags = [day in holidays for day in possible.astype("datetime64[D]").tolist()]
+    return np.where(np.isnan(seconds), np.nan, find(possible[flags], days) >= 0)
 
 
 def find_holidays(seconds: np.ndarray, series: np.ndarray, y: np.ndarray) -> str | None:

@@ -1,13 +1,15 @@
 """A fitted effect of text or ids, as a model stores it."""
 
 from functools import cached_property
-from typing import Literal, Self
+from math import prod
+from typing import Any, Literal, Self
 
 import numpy as np
 
+from tabfit.arrays import find, take
 from tabfit.reading.rows import Rows
 from tabfit.records import FrozenRecord
-from tabfit.sparse.terms import Analyzer, bag_of
+from tabfit.sparse.terms import PAIR_MARK, Analyzer, bag_of
 
 # Rows are analysed in pieces of about this many characters, which bounds the memory.
 PIECE_CHARACTERS = 2_000_000
@@ -24,6 +26,40 @@ class Lookup(FrozenRecord):
 
     def embed(self, rows: Rows) -> np.ndarray:
         """[rows, components]: the sum over each row's terms. Unknown terms add nothing."""
+        if any(analyzer.reads_words for analyzer in self.analyzers):
+            return self._embed_words(rows)
+        places = [
+            a.places(rows, known) for a, known in zip(self.analyzers, self.halves, strict=True)
+        ]
+        codes, table = self._by_code
+        value = prod(analyzer.value for analyzer in self.analyzers)
+        return take(table, find(codes, self._code(places))).sum(axis=0) * value
+
+    @cached_property
+    def halves(self) -> list[dict[str, int]]:
+        """For each analyzer, its parts of the terms, numbered."""
+        halves: list[dict[str, int]] = [{} for _ in self.analyzers]
+        for term in self.terms:
+            for known, half in zip(halves, term.split(PAIR_MARK), strict=True):
+                known.setdefault(half, len(known))
+        return halves
+
+    def _code(self, places: list[Any]) -> Any:
+        """One number for the places of a term's halves."""
+        code = 0
+        for known, place in zip(self.halves, places, strict=True):
+            code = code * (len(known) + 1) + place + 1
+        return code
+
+    @cached_property
+    def _by_code(self) -> tuple[np.ndarray, np.ndarray]:
+        """The terms' codes in ascending order, and their weights with a last row of zeros."""
+        split = [term.split(PAIR_MARK) for term in self.terms]
+        places = [[known[halves[at]] for halves in split] for at, known in enumerate(self.halves)]
+        order = np.argsort(codes := self._code(list(np.array(places, dtype=np.intp))))
+        return codes[order], self._table[1][[*order, -1]]
+
+    def _embed_words(self, rows: Rows) -> np.ndarray:
         columns = [a.column for a in self.analyzers]
         rows, pieces = rows.only(columns), [np.empty((0, len(self.weights)))]
         lengths = np.ones(len(rows))
@@ -76,8 +112,8 @@ class Effect(FrozenRecord):
         )
 
     def values(self, rows: Rows) -> np.ndarray:
-        embedded = [lookup.embed(rows) for lookup in self.lookups]
-        return np.prod(embedded, axis=0).sum(axis=1) - self.offset
+        product: Any = prod(lookup.embed(rows) for lookup in self.lookups)
+        return product.sum(axis=1) - self.offset
 
     def with_weights(self, terms: list[list[str]], tables: list[np.ndarray], offset: float) -> Self:
         """For each lookup, its terms and their weights as [terms, components]."""

@@ -3,13 +3,13 @@
 Each other file in this package is one kind. Every kind is offered every table.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cached_property
 from typing import ClassVar, NamedTuple, Self
 
 import numpy as np
 
-from tabfit.errors import counted
+from tabfit.errors import counted, listing
 from tabfit.prepared import Prepared
 from tabfit.reading.rows import Levels, Rows
 from tabfit.reading.schema import Schema
@@ -110,11 +110,11 @@ class Vocabulary(FrozenRecord):
         return self.keys.index("") if "" in self.keys else UNKNOWN
 
     def encode(self, levels: Levels) -> np.ndarray:
-        codes = self._codes
-        return np.array([codes.get(key, UNKNOWN) for key in levels.keys], np.float32)[levels.codes]
+        codes = self.codes
+        return levels.by_row([codes.get(key, UNKNOWN) for key in levels.keys], np.float32)
 
     @cached_property
-    def _codes(self) -> dict[str, int]:
+    def codes(self) -> dict[str, int]:
         """With what other programs turn a level into: 7 for 007, blank for NA, 1 for true."""
         aliases: dict[str, int] = {}
         for code, key in enumerate(self.keys):
@@ -156,6 +156,10 @@ class FeatureStep(Kind):
         """The same features in the same order, whatever the rows."""
         raise NotImplementedError
 
+    def values(self, rows: Rows) -> Iterable[np.ndarray]:
+        """Those of `transform`, for predicting. A step may know a quicker way."""
+        return [feature.values for feature in self.transform(rows)]
+
     @property
     def required_columns(self) -> list[str]:
         """The columns and datetimes that every row to predict must have."""
@@ -169,6 +173,20 @@ class FeatureStep(Kind):
     @property
     def vocabularies(self) -> list[Vocabulary]:
         return []
+
+    def known_levels(self, column: str) -> Iterable[str]:
+        """The keys of a category that it tells apart. It treats all others alike, but a blank."""
+        return [key for v in self.vocabularies if v.column == column for key in v.codes]
+
+    @property
+    def export_obstacle(self) -> str | None:
+        """Why a graph that sees one row at a time cannot compute it, and what to do about that."""
+        if not (names := self.history_columns):
+            return None
+        return (
+            f"it takes {listing(n for n in names if n not in self.required_columns) or 'values'} "
+            "from earlier rows. Use `tabfit serve`, or train with the earlier values as columns"
+        )
 
     @property
     def number_columns(self) -> list[str]:

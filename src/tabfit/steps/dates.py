@@ -1,6 +1,8 @@
 """What a point in time says: the trend, the time of day, the weekday, the season, holidays."""
 
 from collections.abc import Iterator
+from functools import cached_property
+from itertools import chain, product
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -74,29 +76,57 @@ class Calendar(FrozenRecord):
         )
 
     def features(self, seconds: np.ndarray) -> Iterator[RawFeature]:
-        damping = CYCLE_DAMPING if self.is_forecast else 1
+        for (part, details), values in zip(self._parts.items(), self.values(seconds), strict=True):
+            yield RawFeature(f"{self.datetime}: {part}", self.datetime, values, **details)
 
-        def named(part: str, values: np.ndarray, **details: Any) -> RawFeature:
-            return RawFeature(f"{self.datetime}: {part}", self.datetime, values, **details)
-
-        trend_damping = TREND_DAMPING if self.is_forecast else 1
-        yield named("days", (seconds - self.start) / DAY, is_trend=True, damping=trend_damping)
-        if "time of day" in self.harmonics:
-            yield named("hour", seconds % DAY / HOUR, damping=damping)
-        if "weekday" in self.harmonics:
-            yield named("weekday", (seconds - MONDAY) // DAY % 7, damping=damping)
-        if "season" in self.harmonics and (self.has_repeated_seasons or not self.is_forecast):
-            yield named("day of year", seconds % YEAR / DAY, damping=damping)
-        for name, harmonics in self.harmonics.items():
-            length = CYCLES[name].length
-            elapsed = seconds // DAY * DAY if name == "weekday" else seconds
-            angle = (elapsed % length * (2 * np.pi / length)).astype(np.float32)
-            details = {"is_signal": True, "damping": 1 if name == "season" else damping}
-            for harmonic in range(1, harmonics + 1):
-                yield named(f"{name} sin {harmonic}", np.sin(harmonic * angle), **details)
-                yield named(f"{name} cos {harmonic}", np.cos(harmonic * angle), **details)
+    def values(self, seconds: np.ndarray) -> Iterator[np.ndarray]:
+        """Of each of `_parts`."""
+        days = np.floor(seconds / DAY)
+        yield (seconds - self.start) / DAY
+        phases = {
+            name: _remainder(days * DAY if name == "weekday" else seconds, CYCLES[name].length)
+            for name in self.harmonics
+        }
+        if "hour" in self._parts:
+            yield phases["time of day"] / HOUR
+        if "weekday" in self._parts:
+            yield _remainder(days - MONDAY // DAY, 7)
+        if "day of year" in self._parts:
+            yield phases["season"] / DAY
+        for name, multiples in self._multiples.items():
+            angle = (phases[name] * (2 * np.pi / CYCLES[name].length)).astype(np.float32)
+            angles = multiples * angle
+            yield from chain(*zip(np.sin(angles), np.cos(angles), strict=True))
         if self.holidays:
-            yield named("holiday", on_holiday(seconds, self.holidays), is_signal=True)
+            yield on_holiday(seconds, self.holidays)
+
+    @cached_property
+    def _parts(self) -> dict[str, dict[str, Any]]:
+        """The names of its features, each with its fields of `RawFeature`."""
+        trend, damping = (TREND_DAMPING, CYCLE_DAMPING) if self.is_forecast else (1, 1)
+        parts: dict[str, dict[str, Any]] = {"days": {"is_trend": True, "damping": trend}}
+        if "time of day" in self.harmonics:
+            parts["hour"] = {"damping": damping}
+        if "weekday" in self.harmonics:
+            parts["weekday"] = {"damping": damping}
+        if "season" in self.harmonics and (self.has_repeated_seasons or not self.is_forecast):
+            parts["day of year"] = {"damping": damping}
+        for name, count in self.harmonics.items():
+            details = {"is_signal": True, "damping": 1 if name == "season" else damping}
+            for harmonic, wave in product(range(1, count + 1), ("sin", "cos")):
+                parts[f"{name} {wave} {harmonic}"] = details
+        return parts | ({"holiday": {"is_signal": True}} if self.holidays else {})
+
+    @cached_property
+    def _multiples(self) -> dict[str, np.ndarray]:
+        """For each cycle, [harmonics, 1]."""
+        counts = self.harmonics.items()
+        return {name: np.arange(1, n + 1, dtype=np.float32)[:, None] for name, n in counts}
+
+
+def _remainder(values: np.ndarray, divisor: int) -> np.ndarray:
+    """As `%`, which is several times slower."""
+    return values - np.floor(values / divisor) * divisor
 
 
 class DateStep(FeatureStep):
@@ -116,6 +146,9 @@ class DateStep(FeatureStep):
     def transform(self, rows: Rows) -> Iterator[RawFeature]:
         for calendar in self.calendars:
             yield from calendar.features(rows.values[calendar.datetime])
+
+    def values(self, rows: Rows) -> Iterator[np.ndarray]:
+        return chain(*(c.values(rows.values[c.datetime]) for c in self.calendars))
 
     @property
     def required_columns(self) -> list[str]:

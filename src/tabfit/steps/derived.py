@@ -54,7 +54,11 @@ class DerivedStep(FeatureStep):
         for derived in self.formulas:
             given = {used: columns[at] for used, at in derived.sources.items() if at in columns}
             columns[derived.name] = values = derived.formula(given)
-            yield RawFeature(derived.name, derived.name, np.broadcast_to(values, len(rows)))
+            yield RawFeature(derived.name, derived.name, np.broadcast_to(values, (len(rows),)))
+
+    def known_levels(self, column: str) -> list[str]:
+        reading = (derived for derived in self.formulas if column in derived.sources.values())
+        return [text for derived in reading for text in derived.formula.texts]
 
     @property
     def required_columns(self) -> list[str]:

@@ -5,11 +5,13 @@ from the target, so training rows get them out of fold (Wolpert's stacking, 1992
 """
 
 from collections.abc import Iterator
-from typing import Self
+from functools import cached_property
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
+from tabfit.errors import listing
 from tabfit.reading.rows import Rows
 from tabfit.sampling import subsample
 from tabfit.sparse.design import Designs
@@ -69,14 +71,41 @@ class EffectStep(FeatureStep):
         return self._solved(designs, columns, _target(sample), sample.cross_fitting_weights)
 
     def transform(self, rows: Rows) -> Iterator[RawFeature]:
-        for name in dict.fromkeys(effect.name for effect in self.effects):
-            effects = [effect for effect in self.effects if effect.name == name]
-            values = np.sum([effect.values(rows) for effect in effects], axis=0)
+        for name, effects in self._by_name.items():
+            values: Any = sum(effect.values(rows) for effect in effects)
             origin, partner, *_ = *effects[0].columns, None
             if origin in self.texts:
                 levels = rows.levels[origin]
                 values[np.array([not key for key in levels.keys], bool)[levels.codes]] = np.nan
             yield RawFeature(name, origin, values, is_cross_fitted=True, partner=partner)
+
+    def known_levels(self, column: str) -> Iterator[str]:
+        for lookup in (lookup for effect in self.effects for lookup in effect.lookups):
+            for analyzer, known in zip(lookup.analyzers, lookup.halves, strict=True):
+                yield from known if analyzer.column == column else ()
+
+    @property
+    def export_obstacle(self) -> str | None:
+        analyzers = (a for e in self.effects for lookup in e.lookups for a in lookup.analyzers)
+        names = list(dict.fromkeys(a.column for a in analyzers if a.reads_words))
+        if texts := [name for name in names if name in self.texts]:
+            return (
+                f"it reads the text of {listing(texts)}. Use `tabfit serve`, or train with the "
+                "text in data.drop"
+            )
+        return (
+            (
+                f"it reads the spelling of {listing(names)}. Use `tabfit serve`, or train with "
+                "features.id_effects=false"
+            )
+            if names
+            else None
+        )
+
+    @cached_property
+    def _by_name(self) -> dict[str, list[Effect]]:
+        names = (effect.name for effect in self.effects)
+        return {name: [effect for effect in self.effects if effect.name == name] for name in names}
 
     @property
     def required_columns(self) -> list[str]:

@@ -3,8 +3,7 @@
 from collections.abc import Iterator
 from typing import Self
 
-import numpy as np
-
+from tabfit.arrays import count_refused
 from tabfit.errors import TabfitError, counted
 from tabfit.reading.rows import Rows
 from tabfit.steps import FeatureStep, RawFeature, TrainingSample
@@ -22,12 +21,12 @@ class ExposureStep(FeatureStep):
 
     def transform(self, rows: Rows) -> Iterator[RawFeature]:
         values = rows.values[self.column]
-        if wrong := int((~(values >= 0)).sum()):
+        if wrong := count_refused(~(values >= 0)):
             raise TabfitError(
                 f"The exposure {self.column!r} is blank or negative in {counted(wrong, 'row')}. "
                 "Each row needs one, as its prediction is in proportion to it."
             )
-        yield RawFeature(self.column, self.column, np.asarray(values), is_exposure=True)
+        yield RawFeature(self.column, self.column, values, is_exposure=True)
 
     @property
     def required_columns(self) -> list[str]:

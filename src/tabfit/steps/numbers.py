@@ -20,7 +20,10 @@ class NumberStep(FeatureStep):
         return cls(columns=columns) if columns else None
 
     def transform(self, rows: Rows) -> Iterator[RawFeature]:
-        return (RawFeature(name, name, rows.values[name]) for name in self.columns)
+        return map(RawFeature, self.columns, self.columns, self.values(rows))
+
+    def values(self, rows: Rows) -> Iterator[np.ndarray]:
+        return map(rows.values.__getitem__, self.columns)
 
     @property
     def required_columns(self) -> list[str]:

@@ -31,7 +31,7 @@ def _on_numbers(function: Callable[..., Any], keeps_missing: bool = True) -> Cal
     def call(*values: Value) -> np.ndarray:
         if any(isinstance(value, Levels | str) for value in values):
             raise InvalidExpression(_TEXT_ADVICE)
-        result = np.asarray(function(*values), dtype=np.float64)
+        result = function(*values).astype(np.float64)
         gaps = [np.isnan(value) for value in values if keeps_missing]  # type: ignore[arg-type]
         return np.where(reduce(np.logical_or, gaps, np.isinf(result)), np.nan, result)
 
@@ -43,14 +43,13 @@ def _equal(left: Value, right: Value) -> np.ndarray:
         left, right = right, left
     if isinstance(left, Levels) and isinstance(right, str):
         wanted = category_key(right)
-        by_key = [category_key(key) == wanted if key else np.nan for key in left.keys]
-        return np.array(by_key, dtype=np.float64)[left.codes]
+        return left.by_row([category_key(key) == wanted if key else np.nan for key in left.keys])
     return _on_numbers(np.equal)(left, right)
 
 
 def _is_missing(value: Value) -> np.ndarray:
     if isinstance(value, Levels):
-        return np.array([not key for key in value.keys], dtype=np.float64)[value.codes]
+        return value.by_row([not key for key in value.keys])
     return _on_numbers(np.isnan, keeps_missing=False)(value)
 
 
@@ -147,6 +146,8 @@ class Formula:
         for node in read:
             node.id = quoted.get(node.id, node.id)
         self.names = list(dict.fromkeys(node.id for node in read))
+        constants = (node.value for node in nodes if isinstance(node, ast.Constant))
+        self.texts = [value for value in constants if isinstance(value, str)]
         if not self.names:
             raise self.error("uses no column. Backticks, not quotes, go around a column's name")
 

@@ -62,12 +62,23 @@ class Table:
 def row_hashes(rows: Rows) -> np.ndarray:
     """For each row, a number that is equal where all its cells are."""
     combined = np.zeros(len(rows), dtype=np.uint64)
-    hashes = [pd.util.hash_array(values + 0.0) for values in rows.values.values()]
+    hashes = [_number_hashes(values) for values in rows.values.values()]
     for levels in rows.levels.values():
-        hashes.append(pd.util.hash_array(np.array(levels.keys, dtype=object))[levels.codes])
+        by_key = pd.util.hash_array(np.array(levels.keys, dtype=object), categorize=False)
+        hashes.append(levels.by_row(by_key, np.uint64))
     for column in hashes:
         combined = combined * HASH_FACTOR + column
     return combined
+
+
+def _number_hashes(values: np.ndarray) -> np.ndarray:
+    """The finaliser of SplitMix64, as in pandas' `hash_array`, which cannot be traced."""
+    canonical = np.where(np.isnan(values), np.nan, values + 0.0)
+    bits = canonical.view(f"u{canonical.dtype.itemsize}").astype(np.uint64)
+    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
+        bits ^= bits >> shift
+        bits *= factor
+    return bits ^ (bits >> 31)
 
 
 def usable_rows(table: Table) -> tuple[np.ndarray, list[str]]:
