@@ -1,3 +1,4 @@
+import gc
 import os
 import shutil
 import sys
@@ -23,6 +24,7 @@ os.environ.update(
 # Without bytecode, each of the tests' many processes would compile tabfit again.
 for name in ("MLFLOW_TRACKING_URI", "DVC_ROOT", "PYTHONDONTWRITEBYTECODE"):
     os.environ.pop(name, None)
+gc.set_threshold(200_000, 5, 5)  # Collecting among the libraries' lasting objects is slow.
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
 
@@ -30,6 +32,23 @@ settings.load_profile("seeded")
 @pytest.fixture(autouse=True)
 def _own_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _stores_from_a_copy(tmp_path_factory):
+    """MLflow takes a second to make an empty database, so each worker has it make only one."""
+    from tabfit.tracking import store
+
+    empty, create = tmp_path_factory.mktemp("empty") / store.DATABASE, store._create_database
+
+    def copy(database):
+        if not empty.exists():
+            create(empty)
+        shutil.copyfile(empty, database)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(store, "_create_database", copy)
+        yield
 
 
 @pytest.fixture

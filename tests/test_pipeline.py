@@ -1,25 +1,35 @@
 import json
+import multiprocessing
+import os
 import re
 import shlex
 import shutil
+import signal
 import sys
 import tarfile
 from pathlib import Path
 
 import pytest
-from helpers import ROOT, csv_frame, houses, runs, shell
+from helpers import QUICK, ROOT, csv_frame, daily, houses, runs, shell
 
 import tabfit
 from tabfit.settings.compose import Composer
 from tabfit.settings.params import write_params
 from tabfit.tracking.registry import load_outcome
 from tabfit.tracking.store import Store
+from tabfit.workflow.worker import meanwhile
 
 STAGES = ["prepare", "featurize", "train", "evaluate"]
 
 
 def repro(*options):
     return re.findall(r"Running stage '(?!config)(\w+)'", shell("dvc", "repro", *options))
+
+
+def outdated():
+    """The stages that DVC finds changed, without the seconds that running them takes."""
+    shell("tabfit", "stage", "config")
+    return [stage for stage in json.loads(shell("dvc", "status", "--json")) if stage != "config"]
 
 
 def edit(path, old, new):
@@ -70,14 +80,55 @@ def test_an_edit_reruns_what_it_affects(checkout):
 
     edit("conf/model/mlp.yaml", "lr: 0.02", "lr: 0.03")
     assert repro() == []
-    edit("conf/model/linear.yaml", "weight_decay: null", "weight_decay: 5")
-    assert repro() == STAGES[2:]
-    edit("src/tabfit/features/scaling.py", "Centring", "Centering")
-    assert repro() == STAGES[1:]
 
+    # Alone, `evaluate` makes what `train` had drafted for it.
+    results = {file: file.read_bytes() for file in Path("results").rglob("*.p*")}
     Store().client.delete_run(runs()[0].info.run_id)
     edit("src/tabfit/evaluation/report.css", "960px", "980px")
     assert repro() == STAGES[3:]
+    assert "980px" in Path("results/report.html").read_text(encoding="utf-8")
+    assert len(results) > 5 and all(file.read_bytes() == results[file] for file in results)
+
+    edit("conf/model/linear.yaml", "weight_decay: null", "weight_decay: 5")
+    assert outdated() == ["train"]
+    edit("src/tabfit/features/scaling.py", "Centring", "Centering")
+    assert repro() == STAGES[1:]
+
+
+def test_a_draft_of_the_results_serves_only_its_own_training(project, cli, monkeypatch):
+    write_params(Path("params.yaml"), Path("params.yaml"), {"model.name": "linear"})
+    for stage in ("config", "prepare", "featurize", "train"):
+        cli("stage", stage)
+    with monkeypatch.context() as patch:
+        patch.setattr("tabfit.workflow.reporting.evaluate", lambda *_: 1 / 0)
+        cli("stage", "train")
+    cli("stage", "evaluate")
+    assert runs()[0].info.run_id in Path("results/report.html").read_text(encoding="utf-8")
+    assert runs()[0].data.tags["tabfit.reported"] == "true"
+    assert not Path("work/results").exists()
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="Only Linux forks")
+def test_work_is_done_in_a_fork_or_else_here():
+    here = os.getpid()
+    with meanwhile(os.getpid) as result:
+        assert result() != here
+    with meanwhile(lambda: os.getpid() == here or os._exit(1)) as result:
+        assert result() is True
+    with pytest.raises(ZeroDivisionError), meanwhile(lambda: 1 / 0) as result:
+        result()
+    with meanwhile(signal.pause):
+        (child,) = multiprocessing.active_children()
+    assert not child.is_alive()
+
+
+def test_a_refit_is_the_same_beside_the_fit_and_after_it(cli, monkeypatch, no_reports):
+    daily().to_csv("daily.csv", index=False)
+    for cells in (0, 1_000_000):
+        monkeypatch.setattr("tabfit.workflow.training.SMALL_CELLS", cells)
+        cli("train", *QUICK, "data.path=daily.csv", "data.target=temp", "features.lags=[1]")
+    beside, after = (tabfit.load(run.info.run_id).predict_frame(daily()[-50:]) for run in runs())
+    assert beside.equals(after)
 
 
 def test_the_documented_experiments(checkout):
@@ -92,7 +143,7 @@ def test_the_documented_experiments(checkout):
     assert len(
         {run.data.tags["dvc.experiment"] for run in runs("attributes.status = 'FINISHED'")}
     ) == len(trained)
-    assert len(tabfit.load("latest").predict("data/birth_life.tsv")) == 202
+    assert len(tabfit.load("latest").predict("data/line.csv")) == 1000
 
 
 def test_an_edit_to_an_experiments_data_reruns_all(checkout):
@@ -104,7 +155,7 @@ def test_an_edit_to_an_experiments_data_reruns_all(checkout):
     edit("data/seattle.csv", "2013", "2012")
     assert repro() == []
     edit("data/line.csv", "x,y\n", "x,y\n0,0.3\n")
-    assert repro() == STAGES
+    assert outdated() == ["prepare"]
 
 
 def test_an_archive_without_git_runs(checkout):

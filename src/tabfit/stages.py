@@ -1,7 +1,9 @@
 """The DVC stages. Each imports only what it needs, as start-up is most of a small run."""
 
 import json
+import shutil
 from argparse import Namespace
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -11,10 +13,15 @@ from tabfit.terminal import printable, say
 
 if TYPE_CHECKING:
     from tabfit.settings.schema import Settings
+    from tabfit.tracking.store import Store
     from tabfit.workflow.inputs import Inputs
 
 OUTCOME = project.TRAINING / "outcome.json"
 HELD_OUT = project.TRAINING / "predictions.npy"
+DRAFTS = project.TRAINING.with_name("results")
+SUMMARY = "summary.txt"
+# A longer training gains little from drafting the results, and has more to lose by Ctrl-C.
+SHORT_TRAINING_SECONDS = 30
 NEXT_STEPS = (
     "Next: open results/report.html, browse runs with `tabfit ui`, or `tabfit predict FILE`."
 )
@@ -84,14 +91,38 @@ def train() -> None:
 
     settings, inputs, run = _settings(), _inputs(), _resolved()["run"]
     job = Job(settings, inputs, fingerprint(settings, inputs.data_digest), **run)
-    trained = training.train(Store(), settings, inputs, job.name, job.command, project.MODEL)
+    store = Store()
+    trained = training.train(store, settings, inputs, job.name, job.command, project.MODEL)
     with replacing(project.TRAINING) as draft:
         save_training(trained, job, draft)
         np.save(draft / HELD_OUT.name, trained.predictions)
     say(f"Trained {trained.outcome.run_name} (run {trained.outcome.run_id}).")
+    # Importing MLflow and matplotlib again would take `evaluate` longer than all its work.
+    if trained.outcome.metrics["train_seconds"] < SHORT_TRAINING_SECONDS:
+        with suppress(Exception):  # No reason to train again: `evaluate` retries, and reports it.
+            _draft_results(store)
 
 
 def evaluate() -> None:
+    if not (drafted := _drafted_results()).is_dir():
+        _draft_results()
+    for file in sorted(path for path in drafted.rglob("*") if path.is_file()):
+        with replacing(project.RESULTS / file.relative_to(drafted)) as draft:
+            shutil.copyfile(file, draft)
+    shutil.rmtree(DRAFTS)
+    project.keep_out_of_git(project.PREDICTIONS)
+    copy_linked_files(project.MODEL)  # DVC links them once `train` has ended.
+    say((project.RESULTS / SUMMARY).read_text(encoding="utf-8").rstrip())
+
+
+def _drafted_results() -> Path:
+    """Where the results of this training, by this code, wait for `evaluate` to put in place."""
+    run_id = json.loads(OUTCOME.read_bytes())["run_id"]
+    return DRAFTS / f"{run_id}-{_resolved()['digests']['evaluate']}"
+
+
+def _draft_results(store: "Store | None" = None) -> None:
+    """Make the outputs of `evaluate`, and add the report to the run."""
     import numpy as np
 
     from tabfit.evaluation.outcome import Outcome
@@ -103,15 +134,11 @@ def evaluate() -> None:
     scored = load_predictor(project.TRAINING)
     files = reporting.evaluate(outcome, scored, inputs)
     summary = "\n".join([*reporting.summary(outcome, scored, inputs), NEXT_STEPS])
-    summary_file = {"summary.txt": f"{printable(summary)}\n".encode()}
-    reporting.write_results(files | summary_file, project.RESULTS)
-    with replacing(project.PREDICTIONS) as draft:
-        predictions = np.load(HELD_OUT, mmap_mode="r")
-        write_predictions(predictions, inputs.dataset, inputs.prepared.table, draft)
-    project.keep_out_of_git(project.PREDICTIONS)
-    reporting.add_to_run(outcome, files)
-    copy_linked_files(project.MODEL)  # DVC links them once `train` has ended.
-    say(summary)
+    with replacing(_drafted_results()) as draft:
+        reporting.write_results(files | {SUMMARY: f"{printable(summary)}\n".encode()}, draft)
+        predictions, file = np.load(HELD_OUT, mmap_mode="r"), draft / project.PREDICTIONS.name
+        write_predictions(predictions, inputs.dataset, inputs.prepared.table, file)
+        reporting.add_to_run(outcome, files, store)
 
 
 def _resolved() -> dict[str, Any]:

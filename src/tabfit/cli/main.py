@@ -150,8 +150,8 @@ def run() -> None:
         stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     sys.excepthook = lambda _, error, __: note("".join(traceback.format_exception(error)))
-    # The libraries make a million lasting objects; collecting among them costs two seconds.
-    gc.set_threshold(1_000_000, 5, 5)
+    # The libraries make over a million lasting objects; collecting among them costs two seconds.
+    gc.set_threshold(2_000_000, 5, 5)
     try:
         sys.exit(main())
     finally:

@@ -1,11 +1,9 @@
 """Training stacks in processes on this machine."""
 
 import multiprocessing
-import os
 import pickle
 import signal
 import sys
-import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ProcessPoolExecutor, wait
 from concurrent.futures.process import BrokenProcessPool
@@ -15,13 +13,13 @@ from typing import Any, Protocol, Self
 
 import joblib
 import torch
-from threadpoolctl import threadpool_limits
 
 from tabfit.errors import TabfitError
 from tabfit.features.dataset import Dataset
 from tabfit.settings.schema import Settings
 from tabfit.training.callbacks import Monitors
 from tabfit.workflow.trials import train_trials
+from tabfit.workflow.worker import become_worker
 
 
 class Workers(Protocol):
@@ -135,26 +133,10 @@ _worker: dict[str, Any] = {}
 
 
 def _set_up(done: Any, started: Any, gpus: list[int], threads: int) -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    signal.signal(signal.SIGTERM, _die)
-    torch.set_num_threads(threads)
-    threadpool_limits(threads)
+    become_worker(threads)
     with started.get_lock():
         _worker.update(done=done, devices=[gpus[started.value % len(gpus)]] if gpus else 1)
         started.value += 1
-    threading.Thread(target=_exit_with_parent, daemon=True).start()
-
-
-def _die(number: int, _: object) -> None:
-    """The default action, as a handler: Lightning keeps a handler, but replaces the default."""
-    signal.signal(number, signal.SIG_DFL)
-    signal.raise_signal(number)
-
-
-def _exit_with_parent() -> None:
-    if parent := multiprocessing.parent_process():
-        parent.join()
-        os._exit(1)
 
 
 def _train_here(folder: Path, trials: Sequence[Settings]) -> bytes:

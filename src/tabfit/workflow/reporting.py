@@ -6,6 +6,7 @@ import json
 from contextlib import suppress
 from pathlib import Path
 from pkgutil import resolve_name
+from typing import TYPE_CHECKING
 
 from tabfit.errors import TabfitError
 from tabfit.evaluation.diagnostics import Validation
@@ -16,6 +17,9 @@ from tabfit.predictor.predictor import Predictor
 from tabfit.terminal import note
 from tabfit.tracking import store_errors, tags
 from tabfit.workflow.inputs import Inputs
+
+if TYPE_CHECKING:
+    from tabfit.tracking.store import Store
 
 SHOWN_COEFFICIENTS = 4
 
@@ -41,21 +45,21 @@ def write_results(files: dict[str, bytes], folder: Path) -> None:
             draft.write_bytes(content)
 
 
-def add_to_run(outcome: Outcome, files: dict[str, bytes]) -> None:
+def add_to_run(outcome: Outcome, files: dict[str, bytes], opened: "Store | None" = None) -> None:
     """Upload the report. The results stand without the run, which may have been deleted since."""
     from tabfit.tracking.runs import RunLog
     from tabfit.tracking.store import Store
 
     for local in (False, True):  # A run that its server refused is in the project's store.
         with suppress(TabfitError), store_errors():
-            store = Store(create=False, local=local)
-            if run := RunLog.reopen(store, outcome.run_id):
-                with store.writing():
+            store = opened if opened and not local else Store(create=False, local=local)
+            with store.writing():
+                if run := RunLog.reopen(store, outcome.run_id):
                     known = store.client.get_run(run.id).data.metrics
                     run.log_files(files)
                     run.log({k: value for k, value in outcome.metrics.items() if k not in known})
                     run.tag(tags.REPORTED, "true")
-                return
+                    return
     note(f"Run {outcome.run_id} is deleted or out of reach, so the report was not added to it.")
 
 

@@ -1,8 +1,13 @@
 """One tracked training, which survives an interruption and a tracking server that goes down."""
 
+import sys
 import zipfile
-from contextlib import suppress
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+from functools import partial
 from pathlib import Path
+
+import joblib
 
 from tabfit.fitting.train import Diverged
 from tabfit.models import build_model
@@ -14,9 +19,14 @@ from tabfit.tracking import tags
 from tabfit.tracking.runs import LiveCurves, RunLog
 from tabfit.tracking.store import Store
 from tabfit.training.callbacks import Monitors
+from tabfit.training.trainer import accelerator, has_user_hooks
 from tabfit.workflow.inputs import Inputs, fingerprint
 from tabfit.workflow.recording import Job, Recorder, check_uploads, start_run
 from tabfit.workflow.trials import Trained, add_costly_baselines, refit, train_trials
+from tabfit.workflow.worker import meanwhile
+
+# Up to so many, two fits at once take little memory.
+SMALL_CELLS = 1_000_000
 
 
 def train(
@@ -50,7 +60,13 @@ def train(
 def _train(run: RunLog, settings: Settings, inputs: Inputs) -> tuple[Trained, Predictor]:
     first, second = _checkpoints(run.id)
     refitting = inputs.prepared.split.needs_refit
-    with progress_bar("Training", total=1 + refitting) as bar:
+    at_once = refitting and _can_refit_meanwhile(settings, inputs)
+    with ExitStack() as stack:
+        bar = stack.enter_context(progress_bar("Training", total=1 + refitting - at_once))
+        monitors = Monitors(None, None if at_once else bar.update, second)
+        refitted: Callable[[], Predictor] = partial(refit, inputs.prepared, settings, monitors)
+        if at_once:
+            refitted = stack.enter_context(meanwhile(refitted))
         monitors = Monitors(LiveCurves(run), bar.update, first)
         (trained,) = train_trials(inputs.dataset, [settings], monitors, predicts_rows=True)
         if isinstance(trained, Diverged):
@@ -61,8 +77,19 @@ def _train(run: RunLog, settings: Settings, inputs: Inputs) -> tuple[Trained, Pr
         if not refitting:
             return trained, trained.predictor
         trained.outcome.refitted = True
-        final = refit(inputs.prepared, settings, Monitors(None, bar.update, second))
-        return trained, final.with_reference(trained.predictor.spec.reference)
+        return trained, refitted().with_reference(trained.predictor.spec.reference)
+
+
+def _can_refit_meanwhile(settings: Settings, inputs: Inputs) -> bool:
+    """A small table leaves a core idle. A user's loggers and profiler expect one fit at a time."""
+    trainer = settings.trainer
+    return (
+        sys.platform == "linux"
+        and joblib.cpu_count() > 1
+        and inputs.dataset.x.size <= SMALL_CELLS
+        and accelerator(trainer) == "cpu"
+        and not (has_user_hooks(trainer) or trainer.get("profiler"))
+    )
 
 
 def _checkpoints(run_id: str) -> list[Path]:
