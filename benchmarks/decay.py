@@ -18,7 +18,7 @@ from tabfit.evaluation.decay import reference_of_run
 from tabfit.evaluation.monitoring import evaluate_source
 from tabfit.features.dataset import featurize
 from tabfit.prepared import prepare
-from tabfit.reading.formats import Frame
+from tabfit.reading.frames import Frame
 from tabfit.settings.compose import Composer
 from tabfit.settings.schema import ReadingSettings
 from tabfit.workflow.trials import refit, train_trials

@@ -16,7 +16,7 @@ from common import HERE
 
 from tabfit.features.dataset import featurize
 from tabfit.prepared import prepare
-from tabfit.reading.formats import Frame, as_frame
+from tabfit.reading.frames import Frame, as_frame
 from tabfit.settings.compose import Composer
 from tabfit.workflow.trials import refit, train_trials
 

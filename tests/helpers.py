@@ -12,7 +12,8 @@ import psutil
 
 from tabfit.features.dataset import featurize
 from tabfit.prepared import prepare
-from tabfit.reading.formats import Frame, as_frame, open_file
+from tabfit.reading.formats import open_file
+from tabfit.reading.frames import Frame, as_frame
 from tabfit.settings.compose import Composer
 from tabfit.table.reading import read_table
 from tabfit.table.summary import as_records

@@ -19,8 +19,9 @@ from helpers import columns, read, typed
 from pyarrow import feather
 
 from tabfit import TabfitError
-from tabfit.predictor.writers import write_csv
-from tabfit.reading.formats import Frame, as_frame, open_file
+from tabfit.predictor.writers import CSV
+from tabfit.reading.formats import open_file
+from tabfit.reading.frames import Frame, as_frame
 from tabfit.reading.parser import ColumnParser
 from tabfit.settings.schema import ReadingSettings
 from tabfit.table.summary import as_records
@@ -86,7 +87,7 @@ def test_a_duration_is_hours_however_it_is_saved(training):
 
 
 def test_a_duration_that_is_written_beside_a_prediction_reads_back():
-    write_csv([pa.table({"x": LENGTHS, "y": [1, 2]})], Path("table.csv"))
+    CSV.write([CSV.encode(pa.table({"x": LENGTHS, "y": [1, 2]}))], Path("table.csv"))
     assert columns(read(None))["x"] == [9.25, 30.75]
 
 

@@ -7,7 +7,7 @@ import scipy.sparse
 from helpers import columns, daily, houses, typed
 
 from tabfit import Regressor, TabfitError
-from tabfit.reading.formats import as_frame
+from tabfit.reading.frames import as_frame
 
 
 def as_polars(frame):

@@ -12,7 +12,7 @@ from sklearn.metrics import mean_pinball_loss
 import tabfit
 from tabfit.cli.main import main
 from tabfit.evaluation.monitoring import evaluate_source
-from tabfit.reading.formats import Frame
+from tabfit.reading.frames import Frame
 from tabfit.settings.schema import ReadingSettings
 from tabfit.tracking.store import Store
 from tabfit.workflow.trials import train_trials

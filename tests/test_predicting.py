@@ -1,7 +1,11 @@
 import json
 import shutil
+import socket
+import time
 import urllib.error
 import urllib.request
+import warnings
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import chdir
 from pathlib import Path
 
@@ -22,6 +26,8 @@ from helpers import (
 
 import tabfit
 from tabfit.cli.main import main
+from tabfit.reading.frames import THREAD_ROWS, Frame
+from tabfit.settings.schema import ReadingSettings
 
 ROW = {"zone": "007", "opened": "03/07/2029", "beds": 2, "area": 81.5}
 
@@ -169,6 +175,84 @@ def test_every_transport_gives_the_same_prediction(model, command):
             {"dataframe_split": {"data": 1}},
         ):
             assert post(url, body)[0] == 400
+
+
+def half_a_request(port):
+    client = socket.create_connection(("127.0.0.1", port))
+    client.sendall(
+        b"POST /invocations HTTP/1.1\r\nHost: x\r\nContent-Type: application/json\r\n"
+        b"Content-Length: 100\r\n\r\n{"
+    )
+    return client
+
+
+def test_no_client_holds_up_the_server(model):
+    url, small = f"http://127.0.0.1:{(port := free_port())}", {"dataframe_records": [ROW]}
+    # Mostly reading, during which Python lets no other thread run.
+    large = json.dumps(small | {"unused": "here"}).replace('"here"', f"[{'[1.5],' * 3_000_000}0]")
+    with background("tabfit", "serve", "--port", port) as server, ThreadPoolExecutor() as pool:
+        wait_until(lambda: answers(f"{url}/ping"))
+        expected = post(url, small)
+        with half_a_request(port):
+            half_a_request(port).close()
+            reply, busy = pool.submit(post, url, large), []
+            while not reply.done():
+                before = sum(server.cpu_times()[:2])  # Unlike the clock, not slowed by other tests.
+                assert post(url, small) == expected
+                busy.append(sum(server.cpu_times()[:2]) - before)
+                time.sleep(0.02)
+            assert reply.result() == expected
+            assert max(busy) < 0.2
+            status, refusal = post(url, large[:1_100_000])
+            assert (status, "not valid JSON" in refusal["message"]) == (400, True)
+            workers = server.children()
+            server.terminate()
+            server.wait(timeout=5)
+    assert workers
+    assert not any(worker.is_running() for worker in workers)
+    _, disconnect, *rest = Path("background.log").read_text().splitlines()
+    assert "disconnected" in disconnect
+    assert len(rest) <= 1
+
+
+def test_a_row_is_read_alike_alone_and_in_any_container(model):
+    frame = table()[:12].drop(columns="price")
+    frame.loc[1, "area"], frame.loc[2, "zone"], frame.loc[3, "opened"] = np.inf, None, None
+    frame.loc[4, "zone"] = "new"
+    expected = model.predict(frame)
+    for at in range(len(frame)):
+        row = frame.iloc[[at]]
+        (record,) = row.to_dict("records")
+        said = set()
+        for X in (row, row.astype(object), row.astype("category"), [record], dict(row.iloc[0])):
+            with warnings.catch_warnings(record=True, action="always") as caught:
+                assert model.predict(X) == pytest.approx(expected[[at]])
+            said.add(tuple(str(warning.message) for warning in caught))
+        assert len(said) == 1
+    for X in ([ROW | {"area": "x"}], pd.DataFrame([ROW | {"area": "x"}])):
+        with pytest.raises(tabfit.TabfitError, match="The table, row 1, column 'area': 'x' is not"):
+            model.predict(X)
+
+
+def test_batches_on_threads_add_up_to_the_whole(model):
+    frame = pd.concat([table()] * 120, ignore_index=True).astype({"zone": "category"})
+    frame.loc[::1000, "area"] = 1e5
+    with pytest.warns(tabfit.TabfitWarning, match=r"range: 'area' \(60 rows\)"):
+        found = model.predict(frame)
+    assert len(frame) > 2 * THREAD_ROWS
+    assert found == pytest.approx(np.tile(model.predict(frame[:1000]), 60), rel=1e-5)
+
+
+def test_the_first_batch_settles_the_decimal_mark_whichever_thread_is_first(model):
+    frame = pd.DataFrame([ROW] * (THREAD_ROWS + 1))
+    frame["area"] = ["81,5"] * THREAD_ROWS + ["1.250"]
+    first, second = model.pending_batches(Frame(frame), ReadingSettings())
+    with ThreadPoolExecutor() as pool:
+        later = pool.submit(second)
+        time.sleep(0.05)
+        assert not later.done()
+        first()
+    assert later.result().rows.values["area"] == [1250]
 
 
 def test_the_report_is_offline_small_and_escapes_text(cli):

@@ -20,7 +20,7 @@ from tabfit.evaluation.reference import Predicted
 from tabfit.evaluation.report import Report
 from tabfit.evaluation.report_monitoring import page as monitoring_page
 from tabfit.features.dataset import featurize
-from tabfit.reading.formats import Frame
+from tabfit.reading.frames import Frame
 from tabfit.settings.compose import Composer
 from tabfit.settings.naming import describe
 from tabfit.settings.schema import ReadingSettings

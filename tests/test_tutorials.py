@@ -5,7 +5,7 @@ from helpers import COMPOSER, ROOT
 
 from tabfit.features.dataset import featurize
 from tabfit.prepared import prepare
-from tabfit.reading.formats import Frame
+from tabfit.reading.frames import Frame
 from tabfit.workflow.trials import train_trials
 
 

@@ -17,7 +17,7 @@ from tabfit.features.dataset import featurize
 from tabfit.files import replacing
 from tabfit.predictor.storage import SPEC
 from tabfit.prepared import Prepared, prepare
-from tabfit.reading.formats import Frame, as_frame
+from tabfit.reading.frames import Frame, as_frame
 from tabfit.reading.text import unused_name
 from tabfit.settings.compose import Composer, assigned
 from tabfit.settings.project import IN_MEMORY

@@ -3,13 +3,16 @@
 import shutil
 import sys
 from argparse import Namespace
+from collections.abc import Callable, Iterator
+from functools import partial
 from itertools import chain
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from tabfit.errors import TabfitError, suggestion
-from tabfit.predictor.export import Export
 from tabfit.predictor.forecast import next_steps
+from tabfit.predictor.prediction_file import PredictionFile
+from tabfit.predictor.predictor import Batch
 from tabfit.settings.data_files import FileSet
 from tabfit.settings.project import project_folder
 from tabfit.settings.protected import pipeline_files
@@ -23,26 +26,26 @@ def predict(arguments: Namespace) -> None:
         _check_output(arguments.output, arguments.file, arguments.model)
     reading, predictor = reading_settings(arguments), load(arguments.model)
     note(f"Using {predictor.spec.run_name} (run {predictor.spec.run_id}).")
-    export = Export(predictor, arguments.level, arguments.explain, arguments.keep)
+    predictions = PredictionFile(predictor, arguments.level, arguments.explain, arguments.keep)
     output, source = arguments.output, None
     if arguments.file is None:
-        batches = next_steps(predictor)
+        batches: Iterator[Callable[[], Batch]] = iter([partial(next_steps, predictor)])
     else:
         source = predictor.open(Path(arguments.file), reading)
-        batches = predictor.batches(source, reading, scored=True)
+        batches = predictor.pending_batches(source, reading, scored=True)
 
     if output and (output.is_file() or not output.exists()):
-        export.write(batches, output)
+        predictions.write(batches, output)
     else:
         # Through a file, so that a bad row late in the input leaves no half answer in a pipe.
         with TemporaryDirectory() as folder:
-            export.write(batches, whole := Path(folder, "predictions.csv"))
+            predictions.write(batches, whole := Path(folder, "predictions.csv"))
             with (
                 whole.open("rb") as file,
                 open(output or sys.stdout.fileno(), "wb", closefd=bool(output)) as sink,
             ):
                 shutil.copyfileobj(file, sink)
-    note(*(source.notes.values() if source else ()), *export.notes())
+    note(*(source.notes.values() if source else ()), *predictions.notes())
 
 
 def _check_output(output: Path, file: str | None, model: str | None) -> None:
@@ -51,7 +54,8 @@ def _check_output(output: Path, file: str | None, model: str | None) -> None:
         raise TabfitError("The output would replace the input. Give it another name.")
     # The output may be in another project than the one that the command runs in.
     projects = {project_folder(), project_folder(output.resolve().parent)}
-    paths, tables = ([*chain(*lists)] for lists in zip(*map(pipeline_files, projects), strict=True))
+    found = [pipeline_files(project, output.resolve().suffix == ".py") for project in projects]
+    paths, tables = ([*chain(*lists)] for lists in zip(*found, strict=True))
     for path in [*tables, *([Path(file)] if file else [])]:
         if (files := FileSet.at(path)).pattern and files.would_hold(output):
             raise TabfitError(

@@ -13,6 +13,9 @@ from threading import Thread
 from tabfit.errors import TabfitError
 from tabfit.terminal import note, say
 
+# How long requests may take to finish, once the server is told to stop.
+GRACE_SECONDS = 3
+
 
 def serve(arguments: Namespace) -> None:
     import uvicorn
@@ -27,7 +30,15 @@ def serve(arguments: Namespace) -> None:
             f"Serving {predictor.spec.run_name} (run {predictor.spec.run_id}): POST "
             f"{address}/invocations"
         )
-        uvicorn.Server(uvicorn.Config(build_app(predictor), log_level="warning")).run([listener])
+        # The server's worker processes would otherwise import from the working folder first.
+        os.environ["PYTHONSAFEPATH"] = "1"
+        config = uvicorn.Config(
+            build_app(predictor),
+            log_level="warning",
+            access_log=False,
+            timeout_graceful_shutdown=GRACE_SECONDS,
+        )
+        uvicorn.Server(config).run([listener])
 
 
 def ui(arguments: Namespace) -> None:

@@ -1,6 +1,6 @@
 """Scoring a model on new rows with true values."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -181,10 +181,12 @@ def _collect(
     time, end = (reference and reference.newest) or ("", 0)
     newer, older, total = _Collected(predictor, columns), _Collected(predictor, columns), 0
 
-    def compute(batch: Batch) -> tuple[Batch, np.ndarray]:
+    def compute(make: Callable[[], Batch]) -> tuple[Batch, np.ndarray]:
+        batch = make()
         return batch, predictor.outputs(batch.matrix.x, predictor.level(None), batch.matrix.gaps)
 
-    for batch, outputs in in_parallel(compute, predictor.batches(source, reading, scored=True)):
+    batches = predictor.pending_batches(source, reading, scored=True)
+    for batch, outputs in in_parallel(compute, batches):
         rows, total = batch.rows, total + len(batch.rows)
         if schema.target not in rows.values:  # As a required column, it gets its proper message.
             for _ in ColumnParser(source, schema, reading, schema.with_role("target")).batches():

@@ -1,7 +1,5 @@
 """Forecasting without an input file."""
 
-from collections.abc import Iterator
-
 import numpy as np
 import pyarrow as pa
 
@@ -9,7 +7,7 @@ from tabfit.predictor.predictor import Batch, Predictor
 from tabfit.reading.dates import date_text
 
 
-def next_steps(predictor: Predictor) -> Iterator[Batch]:
+def next_steps(predictor: Predictor) -> Batch:
     """The rows that follow a model's stored history."""
     rows = predictor.future_rows()
     cells = {name: pa.array(list(map(date_text, times))) for name, times in rows.values.items()}
@@ -19,4 +17,4 @@ def next_steps(predictor: Predictor) -> Iterator[Batch]:
         )
         if predictor.schema.column(name).kind == "number":
             rows.values[name] = np.array([float(key or "nan") for key in levels.texts()])
-    yield Batch(cells, rows, predictor.transformer(rows)(rows))
+    return Batch(cells, rows, predictor.transformer(rows)(rows))

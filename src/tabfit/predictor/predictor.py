@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from os import PathLike
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple, Self
@@ -16,11 +16,11 @@ from tabfit.features.pipeline import Features, Matrix
 from tabfit.features.scaling import Profile
 from tabfit.networks import BatchedEnsemble
 from tabfit.predictor.blend import Blend
-from tabfit.predictor.input_checks import InputChecks
+from tabfit.predictor.input_checks import Findings, InputChecks, tolerated_ranges
 from tabfit.predictor.parallel import in_parallel
 from tabfit.predictor.reference import Reference
 from tabfit.reading.folders import open_table
-from tabfit.reading.formats import Frame, as_frame
+from tabfit.reading.frames import as_source
 from tabfit.reading.layout import Expected
 from tabfit.reading.parser import ColumnParser
 from tabfit.reading.rows import Rows
@@ -32,6 +32,7 @@ from tabfit.settings.schema import ReadingSettings
 EXAMPLE_DATE = {"date": "2031-07-03", "year": 2031, "month": 7, "day": 3, "hour": 12, "minute": 0}
 # A level with this share of the rows is a kind of thing, not somebody's name.
 COMMON_LEVEL = 0.1
+PLAIN_READING = ReadingSettings()
 
 
 class ModelSpec(FrozenRecord):
@@ -168,20 +169,31 @@ class Predictor:
         names = reading.columns or self.schema.headerless_names
         return open_table(path, reading.model_copy(update={"columns": names}), self.expected)
 
-    def batches(
+    def pending_batches(
         self, source: Source, reading: ReadingSettings, scored: bool = False
-    ) -> Iterator[Batch]:
-        """`scored` also reads the target and the weights, where given, to compare with."""
+    ) -> Iterator[Callable[[], Batch]]:
+        """For each batch, the work of making its features, for `in_parallel` to hand to a thread.
+
+        `scored` also reads the target and the weights, where given, to compare with.
+        """
         truth = self.schema.with_role("target", "weight") if scored else []
         extra = [column for column in truth if column not in self.optional]
         parser = ColumnParser(source, self.schema, reading, self.required, self.optional, extra)
         transform: Callable[[Rows], Matrix] = self.features.transform
-        names = self.features.history_columns
+        names = self._history_columns
         # A row may draw on any other, so the few columns of history are read first.
         if names and (history := [rows.only(names) for _, rows in parser.batches()]):
             transform = self.transformer(Rows.join(history))
-        for cells, rows in parser.batches():
-            yield Batch(cells, rows, transform(rows))
+
+        def make(parse: Callable[[], tuple[Cells, Rows]]) -> Batch:
+            cells, rows = parse()
+            return Batch(cells, rows, transform(rows))
+
+        return (partial(make, parse) for parse in parser.pending_batches())
+
+    @cached_property
+    def _history_columns(self) -> list[str]:
+        return self.features.history_columns
 
     def transformer(self, history: Rows, origin: float | None = None) -> Callable[[Rows], Matrix]:
         """For the batches of one input, whose columns of history are given.
@@ -206,7 +218,11 @@ class Predictor:
         return rows
 
     def input_checks(self) -> InputChecks:
-        return InputChecks(self.features, self.spec.profiles)
+        return InputChecks(self.features, self.spec.profiles, self._ranges)
+
+    @cached_property
+    def _ranges(self) -> np.ndarray:
+        return tolerated_ranges(self.spec.profiles)
 
     def outputs(
         self, x: np.ndarray, level: float | None = None, gaps: Mapping[str, np.ndarray] = {}
@@ -227,32 +243,30 @@ class Predictor:
         """The `outputs` for a whole source, and the warnings about it."""
         checks, parts = self.input_checks(), [np.empty((3 if level else 1, 0))]
 
-        def compute(batch: Batch) -> tuple[Batch, np.ndarray]:
-            return batch, self.outputs(batch.matrix.x, level, batch.matrix.gaps)
+        def compute(make: Callable[[], Batch]) -> tuple[Findings, np.ndarray]:
+            _, rows, matrix = make()
+            return checks.examine(rows, matrix), self.outputs(matrix.x, level, matrix.gaps)
 
-        for batch, outputs in in_parallel(compute, self.batches(source, reading)):
-            checks.observe(batch.rows, batch.matrix)
+        for findings, outputs in in_parallel(compute, self.pending_batches(source, reading)):
+            checks.add(findings)
             parts.append(outputs)
         return np.concatenate(parts, axis=1), [*source.notes.values(), *checks.warnings()]
 
     def _collect(self, X: Any, level: float | None) -> np.ndarray:
-        reading = ReadingSettings()
-        source = self.open(Path(X), reading) if isinstance(X, str | PathLike) else self._frame(X)
-        outputs, warnings = self.answer(source, reading, level)
+        if isinstance(X, str | PathLike):
+            source = self.open(Path(X), PLAIN_READING)
+        else:
+            source = as_source(X, self._array_names)
+        outputs, warnings = self.answer(source, PLAIN_READING, level)
         for warning in warnings:
             warn(warning)
         return outputs
 
-    def _frame(self, X: Any) -> Source:
-        frame = (
-            X if isinstance(X, pd.DataFrame) and isinstance(X.index, pd.RangeIndex) else as_frame(X)
-        )
-        if isinstance(frame.columns, pd.RangeIndex) and not isinstance(X, pd.DataFrame):
-            names = [c.name for c in self.schema.columns if c.role not in ("target", "weight")]
-            if len(names) != frame.shape[1]:
-                raise TabfitError(
-                    f"X has {frame.shape[1]} features, but Regressor is expecting {len(names)} "
-                    "features as input."
-                )
-            frame.columns = pd.Index(names)
-        return Frame(frame)
+    def _array_names(self, count: int) -> list[str]:
+        names = [c.name for c in self.schema.columns if c.role not in ("target", "weight")]
+        if len(names) != count:
+            raise TabfitError(
+                f"X has {count} features, but Regressor is expecting {len(names)} features as "
+                "input."
+            )
+        return names

@@ -1,8 +1,9 @@
 """Writing predictions beside their input rows, as CSV or Parquet."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import ExitStack
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -11,22 +12,34 @@ import pyarrow.parquet
 
 from tabfit.errors import TabfitError
 from tabfit.reading.columnar import as_texts
-from tabfit.reading.text import holds
+from tabfit.reading.text import holds, text_bytes
 
 _FORMULA_START = r"^\s*[=+\-@]|^[\t\r]"
 # A signed number, or a dash for "missing", is no formula.
 _HARMLESS = r"^\s*(-+|[-+][$€£]?[\d.,' ]*\d([eE][-+]?\d+)? ?[%€$£]?)\s*$"
 
 
-def write_csv(tables: Iterable[pa.Table], path: Path) -> None:
-    with pa.OSFile(str(path), "wb") as file:
-        for number, table in enumerate(tables):
+class Writer(NamedTuple):
+    """A format. Threads `encode` a table each, and one thread has to `write` what they give."""
+
+    encode: Callable[[pa.Table], Any]
+    write: Callable[[Iterable[Any], Path], None]
+    has_types: bool
+
+
+def _encode_csv(table: pa.Table) -> tuple[list[str], pa.Buffer]:
+    return table.column_names, _lines([column.chunk(0) for column in table.columns])
+
+
+def _write_csv(encoded: Iterable[tuple[list[str], pa.Buffer]], path: Path) -> None:
+    with path.open("wb") as file:
+        for number, (names, lines) in enumerate(encoded):
             if number == 0:
-                _write_rows([pa.array([name]) for name in table.column_names], file)
-            _write_rows([column.chunk(0) for column in table.columns], file)
+                file.write(_lines([pa.array([name]) for name in names]))
+            file.write(lines)
 
 
-def _write_rows(columns: list[pa.Array], file: pa.NativeFile) -> None:
+def _lines(columns: list[pa.Array]) -> pa.Buffer:
     # Arrow would write a duration as a count of its unit.
     columns = [as_texts(c.to_pylist()) if pa.types.is_duration(c.type) else c for c in columns]
     columns = [_as_text(cells) if cells.type == pa.string() else cells for cells in columns]
@@ -36,7 +49,9 @@ def _write_rows(columns: list[pa.Array], file: pa.NativeFile) -> None:
     options = pyarrow.csv.WriteOptions(
         include_header=False, batch_size=2048, quoting_style="needed" if needs_quotes else "none"
     )
-    pyarrow.csv.write_csv(pa.table(columns, names=[""] * len(columns)), file, options)
+    sink = pa.BufferOutputStream()
+    pyarrow.csv.write_csv(pa.table(columns, names=[""] * len(columns)), sink, options)
+    return sink.getvalue()
 
 
 def _as_text(cells: pa.StringArray) -> pa.StringArray:
@@ -52,7 +67,7 @@ def _as_text(cells: pa.StringArray) -> pa.StringArray:
 
 
 def _is_numeric(cells: pa.StringArray) -> bool:
-    return not cells.buffers()[2].to_pybytes().translate(None, b"0123456789.-")
+    return not text_bytes(cells).translate(None, b"0123456789.-")
 
 
 def write_parquet(tables: Iterable[pa.Table], path: Path) -> None:
@@ -69,3 +84,8 @@ def write_parquet(tables: Iterable[pa.Table], path: Path) -> None:
                     "The files give a column different types. Write a .csv, or leave it out of "
                     "--keep."
                 ) from None
+
+
+CSV = Writer(_encode_csv, _write_csv, has_types=False)
+PARQUET = Writer(lambda table: table, write_parquet, has_types=True)
+WRITERS = {".csv": CSV, ".txt": CSV, "": CSV, ".parquet": PARQUET, ".pq": PARQUET}

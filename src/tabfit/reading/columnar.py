@@ -14,7 +14,7 @@ import pyarrow.parquet as pq
 from tabfit.reading.layout import checked_names
 from tabfit.reading.limits import BATCH_BYTES, batch_rows, check_unpacked, most_unpacked
 from tabfit.reading.source import Cells, Source, as_cells
-from tabfit.reading.text import as_text, unused_name
+from tabfit.reading.text import FEW_CELLS, as_text, unused_name
 
 # Text is unpacked this many rows at a time, since its size is known only afterwards.
 TEXT_ROWS = 1024
@@ -27,6 +27,8 @@ def as_texts(values: Iterable[object]) -> pa.StringArray:
 def simplified(cells: pa.Array) -> pa.Array:
     """The cells as text, numbers, timestamps or durations: the types that the parser takes."""
     kind, types = cells.type, pa.types
+    if isinstance(cells, pa.LargeStringArray) and len(cells) <= FEW_CELLS:
+        return pa.array(cells.to_pylist(), pa.string())
     if types.is_dictionary(kind):
         return simplified(cells.dictionary).take(cells.indices)
     kept = (types.is_integer, types.is_floating, types.is_timestamp, types.is_duration)

@@ -18,13 +18,17 @@ from tabfit.reading.numbers import CURRENCY, DECIMAL_PROOFS, EITHER_MARK, parse_
 from tabfit.reading.schema import Column, Kind, Schema
 from tabfit.reading.source import Cells, Source
 from tabfit.reading.text import CellError, as_text, fold, holds
+from tabfit.reading.turns import wait_for_turn
 from tabfit.settings.schema import ReadingSettings
 
 Answer = TypeVar("Answer")
 
 
 class Conventions:
-    """The conventions of one source, each settled when a cell first depends on it."""
+    """The conventions of one source, each settled when a cell first depends on it.
+
+    Batches may be parsed at once, so each waits for those before it to settle anything.
+    """
 
     def __init__(
         self, source: Source, schema: Schema, reading: ReadingSettings, kinds: Mapping[str, Kind]
@@ -52,6 +56,9 @@ class Conventions:
         cells, given = batch[name], self._reading.decimal
         if not holds(cells, b".", b",", "．".encode(), "，".encode()):
             return given or "."
+        wait_for_turn()
+        if settled := self.decimals.get(name):
+            return settled
         mark = _proof(cells, DECIMAL_PROOFS)
         if given:
             # A column in which no cell can have the given mark was written by another program.
@@ -90,6 +97,8 @@ class Conventions:
         )
 
     def day_first(self, name: str, fitted_name: str, batch: Cells) -> bool:
+        if name not in self.orders:
+            wait_for_turn()
         if name not in self.orders:
             order = self._reading.day_first
             if order is None:
@@ -156,7 +165,10 @@ class Conventions:
             return self._percentages(column, values, has_sign)
         had_signs = column.unit == "%"
         odd = np.abs(values[has_sign != had_signs])
-        if len(odd := odd[odd > 0]) and name not in self._in_points:
+        odd = odd[odd > 0]
+        if name not in self._in_points:
+            wait_for_turn()
+        if len(odd) and name not in self._in_points:
             typical = float(np.median(odd))
             is_large = typical > 5 * column.size
             in_points = is_large if had_signs else column.size > 3 and not is_large

@@ -168,7 +168,8 @@ def parse_dates(
     """The clock as it was written. `day_first` is asked only if some cell depends on it."""
     if not missing:
         with suppress(pa.ArrowInvalid):
-            cells[:20].cast(pa.timestamp("us"))
+            if len(cells) > 20:
+                cells[:20].cast(pa.timestamp("us"))  # Failing on a whole column is slow.
             return from_timestamps(cells.cast(pa.timestamp("us")))
 
     def day(text: str) -> float:
@@ -208,14 +209,14 @@ def from_timestamps(cells: pa.Array) -> np.ndarray:
     """The clock in the cells' own zone."""
     if getattr(cells.type, "tz", None):
         cells = pc.local_timestamp(cells)
-    return plausible(_elapsed(cells))
-
-
-def _elapsed(cells: pa.TimestampArray) -> np.ndarray:
     per_second = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}[cells.type.unit]
     stamps = cells.to_numpy(zero_copy_only=False)
-    whole, rest = np.divmod(stamps.view(np.int64), per_second)
-    return np.where(np.isnat(stamps), np.nan, whole + rest / per_second)
+    ticks = stamps.view(np.int64)
+    whole = ticks // per_second
+    rest, seconds = ticks - whole * per_second, whole.astype(np.float64)
+    if cells.null_count:
+        seconds[np.isnat(stamps)] = np.nan
+    return plausible(seconds + rest / per_second) if np.count_nonzero(rest) else _in_range(seconds)
 
 
 def zones_of(cells: pa.Array, seconds: np.ndarray) -> set[str | None]:
@@ -310,4 +311,8 @@ def to_microseconds(seconds: np.ndarray) -> np.ndarray:
 
 
 def plausible(seconds: np.ndarray) -> np.ndarray:
-    return to_microseconds(np.where((seconds > EARLIEST) & (seconds < LATEST), seconds, np.nan))
+    return to_microseconds(_in_range(seconds))
+
+
+def _in_range(seconds: np.ndarray) -> np.ndarray:
+    return np.where((seconds > EARLIEST) & (seconds < LATEST), seconds, np.nan)

@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import accumulate, takewhile
 from typing import Literal
 
@@ -224,9 +225,13 @@ def _names(cells: Row, where: str, advice: str = "") -> list[str]:
 
 def checked_names(names: Iterable[object], where: str) -> list[str]:
     """The column names of a format that states them."""
-    tidied = [tidy(str(name)) for name in names]
-    check_limit("columns", len(tidied), MAX_COLUMNS, where)
-    check_unique(tidied, where)
+    return list(_checked_names(tuple(map(str, names)), where))
+
+
+@lru_cache(maxsize=8)  # One row after another comes with the same names.
+def _checked_names(names: Sequence[str], where: str) -> list[str]:
+    check_limit("columns", len(names), MAX_COLUMNS, where)
+    check_unique(tidied := list(map(tidy, names)), where)
     return tidied
 
 

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tabfit.reading.text import MISSING_VALUES, CellError, fold, holds
+from tabfit.reading.text import MISSING_VALUES, CellError, distinct, fold, holds
 
 CURRENCY = r"(?:us|[rca])?\$|[€£¥₹₩₽₺₪฿]|usd|eur|gbp|chf"
 SIGN = re.compile(rf"%|{CURRENCY}")
@@ -88,7 +88,8 @@ def plain_numbers(cells: pa.StringArray, decimal: str) -> np.ndarray | None:
 
 def _cast(cells: pa.StringArray) -> np.ndarray | None:
     with suppress(pa.ArrowInvalid):
-        cells[:200].cast(pa.float64())  # Failing on a whole column is slow.
+        if len(cells) > 200:
+            cells[:200].cast(pa.float64())  # Failing on a whole column is slow.
         return cells.cast(pa.float64()).to_numpy(zero_copy_only=False)
     return None
 
@@ -120,6 +121,5 @@ def parse_numbers(
 
 def map_distinct(cells: pa.StringArray, parse: Callable[[str], float]) -> np.ndarray:
     """Parse each distinct text once."""
-    encoded = cells.dictionary_encode(null_encoding="encode")
-    values = [parse(text or "") for text in encoded.dictionary.to_pylist()]
-    return np.array(values, dtype=np.float64)[encoded.indices.to_numpy()]
+    codes, texts = distinct(cells)
+    return np.array([parse(text or "") for text in texts.to_pylist()], dtype=np.float64)[codes]

@@ -3,9 +3,8 @@
 import copy
 import math
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from itertools import islice
 from typing import Self
 
 import numpy as np
@@ -15,6 +14,7 @@ import pyarrow.compute as pc
 from tabfit.arrays import count_refused, may_hold
 from tabfit.errors import TabfitError, listing
 from tabfit.reading import dates
+from tabfit.reading.columnar import simplified
 from tabfit.reading.conventions import Conventions
 from tabfit.reading.durations import from_timedeltas, parse_clock, parse_duration, parse_times
 from tabfit.reading.formats import naming_damage
@@ -28,13 +28,16 @@ from tabfit.reading.text import (
     CellError,
     as_text,
     category_key,
+    distinct,
     find_names,
     fold,
     holds,
 )
+from tabfit.reading.turns import Turns
 from tabfit.settings.schema import ReadingSettings
 
 SPELLINGS = 100_000  # A forecast names every series as it was written.
+TIMES = (pa.TimestampArray, pa.DurationArray)
 PART_RANGES = {
     "year": (1500, 2499),
     "month": (1, 12),
@@ -55,8 +58,12 @@ class ColumnParser:
         required: Sequence[Column],
         optional: Sequence[Column] = (),
         extra: Sequence[Column] = (),
+        notes_habits: bool = False,
     ) -> None:
-        """Optional columns may be absent. Extra ones may also be unreadable."""
+        """Optional columns may be absent. Extra ones may also be unreadable.
+
+        `notes_habits` fills `spellings` and `zones`, for a model to store.
+        """
         self.source, self._extra = source, [column.name for column in extra]
         optional = (*optional, *extra)
         self.source_names = find_names((c.name for c in (*required, *optional)), source.columns)
@@ -74,16 +81,34 @@ class ColumnParser:
         numbers = filter(None, map(parse_either_way, self._missing))
         self._words = dict.fromkeys(self._missing, math.nan)
         self._missing_numbers = [number.value for number in numbers]
-        kinds = {self.source_names[c.name]: c.kind for c in self._columns if c.kind}
+        self._kinds = {self.source_names[c.name]: c.kind or "number" for c in self._columns}
+        self._notes_habits = notes_habits
+        self._keys: dict[bool, dict[str, str]] = {False: {}, True: {}}
         self.spellings: dict[str, dict[str, str]] = {}
         self.zones: dict[str, set[str | None]] = {}
-        self.conventions = Conventions(source, schema, reading, kinds)
+        self.conventions = Conventions(source, schema, reading, self._kinds)
 
     def batches(self) -> Iterator[tuple[Cells, Rows]]:
         for part in self.parts():
             with naming_damage(part.source.name):
                 for cells in part.source.batches():
                     yield cells, part.parse(cells)
+
+    def pending_batches(self) -> Iterator[Callable[[], tuple[Cells, Rows]]]:
+        """For each batch, the work of parsing it. Threads may do that, if they start in order."""
+
+        def parse(part: Self, read: Callable[[], Cells]) -> tuple[Cells, Rows]:
+            with naming_damage(part.source.name):
+                rows = part.parse(cells := read())
+            if part is not self:
+                self._gather(part)
+            return cells, rows
+
+        turns = Turns()
+        for part in self.parts():
+            with naming_damage(part.source.name):
+                for read in part.source.pending_batches(self._kinds):
+                    yield turns.add(partial(parse, part, read))
 
     def parts(self) -> Iterator[Self]:
         """A parser for each file of the source. What they find out is gathered here."""
@@ -94,10 +119,13 @@ class ColumnParser:
             part = copy.copy(self)
             part.source, part.conventions = source, conventions
             yield part
-            self.conventions.decimals |= conventions.decimals
-            self.conventions.orders |= conventions.orders
-            for kind, text in source.notes.items():
-                self.source.notes.setdefault(kind, f"{source.name}: {text}")
+            self._gather(part)
+
+    def _gather(self, part: Self) -> None:
+        self.conventions.decimals |= part.conventions.decimals
+        self.conventions.orders |= part.conventions.orders
+        for kind, text in part.source.notes.copy().items():
+            self.source.notes.setdefault(kind, f"{part.source.name}: {text}")
 
     def parse(self, cells: Cells) -> Rows:
         rows = Rows(len(next(iter(cells.values()))))
@@ -119,16 +147,25 @@ class ColumnParser:
         return rows
 
     def _categories(self, column: Column, cells: pa.Array) -> Levels:
-        if cells.type == pa.float32() and not self._is_version_1:
-            cells = cells.cast(pa.string()).cast(pa.float64())  # 0.7, not 0.699999988.
-        encoded = cells.dictionary_encode(null_encoding="encode")
-        texts = list(map(as_text, encoded.dictionary.to_pylist()))
-        keys = [category_key(text, column.keeps_case) for text in texts]
-        spelt = self.spellings.setdefault(column.name, {})
-        for key, text in islice(zip(keys, texts, strict=True), max(0, SPELLINGS - len(spelt))):
-            spelt.setdefault(key, text)
-        keys = ["" if key.casefold() in self._missing else key for key in keys]
-        return Levels(encoded.indices.to_numpy(), keys)
+        codes, values = distinct(cells)
+        if not isinstance(values, pa.StringArray):
+            values = simplified(values)
+            if values.type == pa.float32() and not self._is_version_1:
+                values = values.cast(pa.string()).cast(pa.float64())  # 0.7, not 0.699999988.
+        texts, known = list(map(as_text, values.to_pylist())), self._keys[column.keeps_case]
+        if self._notes_habits:
+            spelt = self.spellings.setdefault(column.name, {})
+            for text in texts[: max(0, SPELLINGS - len(spelt))]:
+                spelt.setdefault(category_key(text, column.keeps_case), text)
+        return Levels(codes, [known.get(text) or self._key(column, text) for text in texts])
+
+    def _key(self, column: Column, text: str) -> str:
+        key, known = category_key(text, column.keeps_case), self._keys[column.keeps_case]
+        if key.casefold() in self._missing:
+            return ""
+        if column.kind == "category" and len(known) < SPELLINGS:  # The next batch has them too.
+            known[text] = key
+        return key
 
     def _dates(self, column: Column, name: str, batch: Cells) -> np.ndarray:
         cells = batch[name]
@@ -141,18 +178,15 @@ class ColumnParser:
             seconds = dates.from_numbers(self._cleared(cells.to_numpy(zero_copy_only=False)))
         if column.zone:
             return dates.in_zone(cells, seconds, column.zone)
-        if None not in (zones := self.zones.setdefault(column.name, set())) and len(zones) < 2:
+        zones = self.zones.setdefault(column.name, set())
+        if self._notes_habits and None not in zones and len(zones) < 2:
             zones |= dates.zones_of(cells, seconds)
         return np.floor(seconds) if self._is_version_1 else seconds
 
     def _numbers(self, column: Column, name: str, batch: Cells) -> np.ndarray:
         cells, has_sign = batch[name], None
-        if isinstance(cells, pa.DurationArray) and column.form != "plain":
-            return from_timedeltas(cells) / dates.HOUR
-        if isinstance(cells, pa.DurationArray) and self._is_version_1:
-            return from_timedeltas(cells)
-        if isinstance(cells, pa.TimestampArray | pa.DurationArray):
-            raise CellError(cells[0].as_py(), "is not a number")
+        if isinstance(cells, TIMES):
+            return self._durations(column, cells)
         if not isinstance(cells, pa.StringArray):
             values = cells.to_numpy(zero_copy_only=False)
         elif column.form == "month name":
@@ -173,16 +207,23 @@ class ColumnParser:
         has_sign = np.zeros(len(values), dtype=bool) if has_sign is None else has_sign
         return self.conventions.shares(column, name, values, has_sign)
 
+    def _durations(self, column: Column, cells: pa.Array) -> np.ndarray:
+        if isinstance(cells, pa.DurationArray) and column.form != "plain":
+            return from_timedeltas(cells) / dates.HOUR
+        if isinstance(cells, pa.DurationArray) and self._is_version_1:
+            return from_timedeltas(cells)
+        raise CellError(cells[0].as_py(), "is not a number")
+
     def _cleared(self, values: np.ndarray) -> np.ndarray:
         """As float64, with NaN for infinities and for the codes in `data.missing`."""
-        codes = np.array(self._missing_numbers)
-        if len(codes):
+        unusable = np.isinf(values)
+        if self._missing_numbers:
+            codes = np.array(self._missing_numbers)
             # A code like -999.9 is another number once it has been a float32.
             with np.errstate(over="ignore"):
                 narrowed = codes[(codes % 1 != 0) | (values.dtype == np.float32)].astype(np.float32)
-            codes = np.append(codes, narrowed)
+            unusable = unusable | np.isin(values, np.append(codes, narrowed))
         values = values.astype(np.float64, copy=False)
-        unusable = np.isinf(values) | np.isin(values, codes) if len(codes) else np.isinf(values)
         return np.where(unusable, np.nan, values) if may_hold(unusable) else values
 
     def _assembled(self, spec: DatetimeSpec, rows: Rows) -> np.ndarray:

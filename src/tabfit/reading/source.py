@@ -1,7 +1,7 @@
 """What every kind of input offers: named columns of untyped cells, a batch at a time."""
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import chain, islice, pairwise
 from typing import Any
 
@@ -12,6 +12,7 @@ from tabfit.errors import TabfitError, counted
 from tabfit.reading.footers import FOOT_ROWS, blank_rows, footer_rows, is_note, total_rows
 from tabfit.reading.layout import Expected, Row, find_layout, is_remark
 from tabfit.reading.limits import batch_rows
+from tabfit.reading.schema import Kind
 from tabfit.reading.text import fold
 from tabfit.settings.schema import ReadingSettings
 
@@ -43,6 +44,13 @@ class Source:
     def batches(self) -> Iterator[Cells]:
         """From the start, however often it is called."""
         raise NotImplementedError
+
+    def pending_batches(self, kinds: Mapping[str, Kind]) -> Iterator[Callable[[], Cells]]:
+        """For each batch, the rest of the work of reading it, which another thread may do.
+
+        Only the columns of `kinds` are sure to be there, and a category may be dictionary encoded.
+        """
+        return (cells.copy for cells in self.batches())
 
     def numbered_cells(self, column: str) -> Iterator[tuple[str, object]]:
         cells = chain.from_iterable(batch[column].to_pylist() for batch in self.batches())

@@ -5,6 +5,7 @@ import unicodedata
 from collections.abc import Container, Iterable, Sequence
 from decimal import Decimal
 
+import numpy as np
 import pyarrow as pa
 
 from tabfit.errors import TabfitError, suggestion
@@ -22,6 +23,9 @@ TRUTH_VALUES = {"true": 1.0, "yes": 1.0, "1": 1.0, "false": 0.0, "no": 0.0, "0":
 # For Arrow's regular expressions: the scripts that put no spaces between words.
 UNSPACED_LETTER = r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\p{Tibetan}]"
 
+# For no more cells than this, a loop is quicker than starting one of Arrow's kernels.
+FEW_CELLS = 8
+
 _PLAIN = str.maketrans("‘’“”–—−‐", "''\"\"----", "\0\u200b\ufeff")
 _INVISIBLE = str.maketrans("", "", "\0\ufeff")
 _ZEROS_AFTER_POINT = re.compile(r"(-?\d+)[.,]00?|(-?\d+\.\d{3})0")
@@ -37,7 +41,9 @@ class CellError(TabfitError):
 
 def tidy(text: str) -> str:
     """A name as it is shown: without stray spaces, and with accents in one form."""
-    return " ".join(unicodedata.normalize("NFC", text).translate(_INVISIBLE).split())
+    if not text.isascii() or "\0" in text:
+        text = unicodedata.normalize("NFC", text).translate(_INVISIBLE)
+    return " ".join(text.split())
 
 
 def fold(text: str, keep_case: bool = False) -> str:
@@ -56,7 +62,7 @@ def category_key(text: str, keep_case: bool = False) -> str:
 
 
 def name_key(name: str) -> str:
-    return re.sub(r"[\s_]", "", fold(name))
+    return fold(name).replace(" ", "").replace("_", "")
 
 
 def name_words(name: str) -> list[str]:
@@ -94,6 +100,8 @@ def unused_name(name: str, taken: Container[str], suffix: str = "'") -> str:
 
 def as_text(value: object) -> str:
     """A Python value as a cell, spelt so that it can be read in only one way."""
+    if type(value) is str:
+        return value
     if isinstance(value, Decimal) and value.is_finite() and value != int(value):
         value = float(value)
     if isinstance(value, float):
@@ -102,9 +110,28 @@ def as_text(value: object) -> str:
     return "" if value is None else str(value)
 
 
+def distinct(cells: pa.Array) -> tuple[np.ndarray, pa.Array]:
+    """Each cell's code, and the values that the codes stand for, in the order of their rows."""
+    if isinstance(cells, pa.DictionaryArray):
+        codes, used = distinct(cells.indices)
+        return codes, cells.dictionary.take(used)
+    if len(cells) == 1:
+        return np.zeros(1, np.int32), cells
+    encoded = cells.dictionary_encode(null_encoding="encode")
+    return encoded.indices.to_numpy(), encoded.dictionary
+
+
+def text_bytes(cells: pa.StringArray) -> bytes:
+    """The text of all cells, joined."""
+    _, offsets, data = cells.buffers()
+    if data is None or not len(cells):
+        return b""
+    ends = np.frombuffer(offsets, np.int32, len(cells) + 1, 4 * cells.offset)
+    return data[int(ends[0]) : int(ends[-1])].to_pybytes()  # A slice shares its whole's buffer.
+
+
 def holds(cells: pa.StringArray, *texts: bytes) -> bool:
     """Whether any cell may hold one of the texts: a scan, far quicker than a kernel."""
-    buffer = cells.buffers()[2]
-    data = b"" if buffer is None else buffer.to_pybytes()
+    data = text_bytes(cells)
     # Looking for one byte is quickest, and rules most texts out.
     return any(text[-1] in data and text in data for text in texts)

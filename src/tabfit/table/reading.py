@@ -42,7 +42,7 @@ def read_table(
     check_limit("rows", source.least_rows, MAX_ROWS, source.name)
     schema = decide_roles(source, data, helpers)
     as_read = schema.model_copy(deep=True)
-    parser = ColumnParser(source, schema, data, schema.with_role(*READ_ROLES))
+    parser = ColumnParser(source, schema, data, schema.with_role(*READ_ROLES), notes_habits=True)
     seen: dict[str, set[object]] = {column.name: set() for column in schema.with_role("feature")}
     with ExitStack() as stack:
         writer = _TableWriter(file, stack)

@@ -1,7 +1,9 @@
 """Predicting a whole source into a file, a batch at a time."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -9,14 +11,25 @@ import pyarrow as pa
 from tabfit.errors import TabfitError, counted
 from tabfit.files import replacing
 from tabfit.predictor.explain import explain
+from tabfit.predictor.input_checks import Findings
 from tabfit.predictor.parallel import in_parallel
 from tabfit.predictor.predictor import Batch, Predictor
-from tabfit.predictor.writers import write_csv, write_parquet
+from tabfit.predictor.writers import WRITERS, Writer
 from tabfit.reading.text import find_name, find_names, require_name, unused_name
 from tabfit.table.summary import cell_text
 
 
-class Export:
+class _Done(NamedTuple):
+    """One batch, ready to be written."""
+
+    encoded: Any
+    findings: Findings
+    scores: np.ndarray
+
+
+class PredictionFile:
+    """The input's rows with their predictions, and what there is to say about them."""
+
     def __init__(
         self,
         predictor: Predictor,
@@ -33,16 +46,12 @@ class Export:
         self._rows = 0
         self._scored = np.zeros(4)
 
-    def write(self, batches: Iterator[Batch], path: Path) -> None:
-        suffix = path.suffix.lower()
-        if suffix not in (".csv", ".txt", "", ".parquet", ".pq"):
+    def write(self, batches: Iterator[Callable[[], Batch]], path: Path) -> None:
+        if not (writer := WRITERS.get(path.suffix.lower())):
             raise TabfitError(f"The output must be a .csv or a .parquet file, not {path.name}.")
-        is_parquet = suffix in (".parquet", ".pq")
         with replacing(path.resolve()) as draft:
-            tables = (
-                self._table(*done, is_parquet) for done in in_parallel(self._compute, batches)
-            )
-            (write_parquet if is_parquet else write_csv)(tables, draft)
+            done = in_parallel(partial(self._compute, writer), batches)
+            writer.write(map(self._count, done), draft)
             if not self._rows:
                 raise TabfitError("The input has no rows to predict.")
 
@@ -58,22 +67,28 @@ class Export:
             )
         return notes
 
-    def _compute(self, batch: Batch) -> tuple[Batch, dict[str, np.ndarray]]:
-        predictor = self._predictor
+    def _compute(self, writer: Writer, make: Callable[[], Batch]) -> _Done:
+        predictor, batch = self._predictor, make()
         outputs = predictor.outputs(batch.matrix.x, self._level, batch.matrix.gaps)
         added = dict(zip(predictor.output_names, outputs, strict=True))
         if self._explained:
             base, contributions = explain(predictor, batch.matrix.x)
             added["contribution (typical row)"] = np.full(len(batch.rows), base)
             added |= {f"contribution: {name}": values for name, values in contributions.items()}
-        return batch, added
+        return _Done(
+            writer.encode(self._table(batch, added, writer.has_types)),
+            self._checks.examine(batch.rows, batch.matrix),
+            self._scores(batch.rows.values.get(predictor.schema.target), outputs),
+        )
+
+    def _count(self, done: _Done) -> Any:
+        self._rows += done.findings.rows
+        self._checks.add(done.findings)
+        self._scored += done.scores
+        return done.encoded
 
     def _table(self, batch: Batch, added: dict[str, np.ndarray], typed: bool) -> pa.Table:
         predictor = self._predictor
-        self._rows += len(batch.rows)
-        self._checks.observe(batch.rows, batch.matrix)
-        outputs = np.array([added[name] for name in predictor.output_names])
-        self._score(batch.rows.values.get(predictor.schema.target), outputs)
         cells = dict(batch.cells)
         if typed:
             numbers = (
@@ -87,12 +102,13 @@ class Export:
         names = [unused_name(name, taken, "_input") if name in added else name for name in cells]
         return pa.table([*cells.values(), *added.values()], names=[*names, *added])
 
-    def _score(self, y: np.ndarray | None, outputs: np.ndarray) -> None:
-        if y is not None:
-            outputs, y = outputs[:, ~np.isnan(y)], y[~np.isnan(y)]
-            errors = np.abs(outputs[0] - y)
-            covered = np.count_nonzero((outputs[1] <= y) & (y <= outputs[2])) if self._level else 0
-            self._scored += np.array([len(y), np.square(errors).sum(), errors.sum(), covered])
+    def _scores(self, y: np.ndarray | None, outputs: np.ndarray) -> np.ndarray:
+        """The rows with a target, their squared and absolute errors, and those that are covered."""
+        if y is None:
+            return np.zeros(4)
+        errors = np.abs(outputs[0] - y)[~np.isnan(y)]
+        covered = np.count_nonzero((outputs[1] <= y) & (y <= outputs[2])) if self._level else 0
+        return np.array([len(errors), np.square(errors).sum(), errors.sum(), covered])
 
 
 def _columns_named(arguments: Sequence[str], columns: list[str]) -> Iterator[str]:
