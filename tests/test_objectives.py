@@ -63,15 +63,14 @@ def test_each_member_follows_torchs_optimizer(name, max_norm):
         members=2, layers=[5], activation="tanh", residual=False, channels=0, knots=4
     )
     network, generator = shape.build(data.features), torch.Generator().manual_seed(0)
-    for weight in network.parameters():
-        weight.data.normal_(generator=generator)
+    learnt = {k: torch.randn(w.shape, generator=generator) for k, w in network.weights.items()}
     shared = [f"model.optimizer={name}", "model.schedule=constant", "model.warmup=0"]
     models = [
         settings(*shared, f"model.lr={lr}", f"model.weight_decay={lr * 10}").model
         for lr in (0.01, 0.03)
     ]
-    start = deepcopy(network.named_weights())
-    optimizer = BatchedOptimizer(network, models, steps=20, max_norm=max_norm)
+    start = deepcopy(learnt)
+    optimizer = BatchedOptimizer(learnt, network.param_groups, models, steps=20, max_norm=max_norm)
     steps = [
         {k: torch.randn(w.shape, generator=generator) for k, w in start.items()} for _ in range(20)
     ]
@@ -94,7 +93,7 @@ def test_each_member_follows_torchs_optimizer(name, max_norm):
             torch.nn.utils.clip_grad_norm_(weights.values(), max_norm or np.inf)
             reference.step()
         for key, weight in weights.items():
-            torch.testing.assert_close(network.weights[key][member], weight, atol=1e-4, rtol=1e-4)
+            torch.testing.assert_close(learnt[key][member], weight, atol=1e-4, rtol=1e-4)
 
 
 def test_muon_moves_as_torchs_does():
@@ -103,9 +102,10 @@ def test_muon_moves_as_torchs_does():
         members=1, layers=[32], activation="relu", residual=False, channels=0, knots=4
     )
     network = shape.build(data.features)
+    learnt = {name: torch.tensor(weight) for name, weight in network.weights.items()}
     model = settings("model.schedule=constant", "model.warmup=0", "model.weight_decay=0").model
     optimizer, weight = (
-        BatchedOptimizer(network, [model], 10),
+        BatchedOptimizer(learnt, network.param_groups, [model], 10),
         torch.zeros(6, 32, requires_grad=True),
     )
     reference = torch.optim.Muon([weight], model.lr, 0, 0.9, adjust_lr_fn="match_rms_adamw")
@@ -116,7 +116,7 @@ def test_muon_moves_as_torchs_does():
         optimizer.update([gradients[key] for key in optimizer.learnt], rates)
         weight.grad = gradients["weight_0"][0]
         reference.step()
-    found = network.weights["weight_0"][0]
+    found = learnt["weight_0"][0]
     # The two approximate the same orthogonal matrix by other polynomials.
     assert functional.cosine_similarity(found.flatten(), weight.flatten(), dim=0) > 0.95
     assert (found.norm() / weight.norm()).item() == pytest.approx(1, abs=0.3)

@@ -24,7 +24,7 @@ def test_the_linear_model_is_the_ridge_optimum(penalty, further_columns):
     overrides = ["model=linear", f"model.weight_decay={penalty}", "data.weight=w"]
     data = dataset(frame, *overrides)
     result, train = fit(data, settings(*overrides)), data.train_rows
-    x = result.predictor.network.encoder(torch.from_numpy(data.x)).numpy().astype(float)
+    x = result.predictor.network.encoder.forward(data.x).astype(float)
     oracle = Ridge(result.facts["ridge_penalty"]).fit(
         x[train], data.y[train], data.weight[train] / data.weight[train].mean()
     )

@@ -39,7 +39,7 @@ class Scored(NamedTuple):
         found = Backtest.run(network.step, panel, origins, NEWEST, network.components, MOST_ENTRIES)
         forecasts = network.blended(found.forecasts.T)
         sizes = network.architecture.error_sizes.of(forecasts, found.summary, found.steps)
-        x = np.column_stack([forecasts, sizes, network.floors_of(found.series)])
+        x = np.column_stack([forecasts, sizes, network.floors[found.series]])
         naive = found.forecasts[:, COMPONENTS.index("naive")]
         predictions, lower, upper = predictor.outputs(x, predictor.level(None))
         return cls(found, predictions, lower, upper, naive)

@@ -55,28 +55,30 @@ def fit_forecasts(
     rows = train_networks(row_models, dataset, by_row, objective, trainer, second)
     early_linear, linear = fit_linear(by_window[EARLY]), fit_linear(by_window[ALL])
     del by_window, by_row
-    history = _newest_history(step, panel, split.train_end) | {
-        "floors": _floors(panel, split.train_end, settings.model.adjust_predictions)
-    }
+    history = _newest_history(step, panel, split.train_end)
+    floors = _floors(panel, split.train_end, settings.model.adjust_predictions)
 
     def result(settings: Settings, window: Trained, row: Trained) -> Fit | Diverged:
         if window.diverged or row.diverged:
             return Diverged(f"Training diverged at model.lr={settings.model.lr:g}. Lower it.")
-        early = _ensemble(dataset, window.early, row.early, {"linear": early_linear})
+        early = _ensemble(dataset, window.early, row.early, early_linear)
         origins, stop = split.validation_origins, split.train_end
         found = Backtest.run(step, panel, origins, stop, early.components, VALIDATION_ENTRIES)
         shares = blend_shares(found, objective, split.train_rows)
-        floors = history["floors"][found.series]
-        predictions = np.maximum(found.forecasts @ shares, floors)
+        predictions = np.maximum(found.forecasts @ shares, floors[found.series])
         sizes, intervals = calibrated(found, predictions)
         network = _ensemble(
             dataset,
             window.final,
             row.final,
-            history | {"linear": linear},
+            linear,
+            history_shapes={name: list(array.shape) for name, array in history.items()},
             shares=dict(zip(COMPONENTS, shares.tolist(), strict=True)),
             error_sizes=sizes,
         )
+        network.floors = floors
+        for name, array in network.panel.items():
+            array[...] = history[name]
         parts = {"main": Part(architecture=network.architecture)}
         spec = BlendSpec(objective=objective, parts=parts, intervals=intervals)
         blend = Blend(spec, dataset.features, {"main": network})
@@ -142,18 +144,12 @@ def _halves(monitors: Monitors) -> tuple[Monitors, Monitors]:
 
 
 def _ensemble(
-    dataset: Dataset,
-    window: WindowMlp,
-    row: WindowMlp,
-    buffers: dict[str, np.ndarray],
-    **fields: Any,
+    dataset: Dataset, window: WindowMlp, row: WindowMlp, linear: np.ndarray, **fields: Any
 ) -> ForecastEnsemble:
-    shapes = {k: list(v.shape) for k, v in buffers.items() if k not in ("linear", "floors")}
     network = ForecastArchitecture(
-        members=1, window=window.architecture, row=row.architecture, history_shapes=shapes, **fields
+        members=1, window=window.architecture, row=row.architecture, **fields
     ).build(dataset.features)
-    network.window, network.row = window, row
-    network.hold(buffers)
+    network.window, network.row, network.linear = window, row, linear
     return network
 
 

@@ -1,11 +1,15 @@
 """Embeddings of numbers, with which a small network can follow steps and sharp bends."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
-import torch
-from torch import Tensor, nn
+
+from tabfit.arrays import take
+from tabfit.layers import Module, zeros
+from tabfit.layers.functional import Array, cast, exp, index_select
 
 SOFT_LIMIT = 3.0
 INPUT_GAIN = 2.5
@@ -13,9 +17,22 @@ INPUT_GAIN = 2.5
 SMOOTHNESS = 0.6
 # A much repeated value takes fewer knots than its share of the rows.
 TIE_POWER = 0.7
+CELLS_A_KNOT = 16
 
 
-class PiecewiseLinearEmbeddings(nn.Module):
+class Ranks(NamedTuple):
+    """All numbers' distinct stored values end to end, each number's padded with infinities."""
+
+    values: np.ndarray
+    positions: np.ndarray
+    slopes: np.ndarray
+    starts: np.ndarray
+    """For each cell of each number's grid, the last value before it."""
+    strides: list[int]
+    """Of a bisection that spans the fullest cell."""
+
+
+class PiecewiseLinearEmbeddings(Module):
     """Learned curves for each number, after Gorishniy, Rubachev and Babenko (2022).
 
     A number's rank among the training rows is its position in a table of `knots + 1` entries,
@@ -24,91 +41,91 @@ class PiecewiseLinearEmbeddings(nn.Module):
     insists.
     """
 
-    shared_range: Tensor
-    shared_values: Tensor
-    shared_positions: Tensor
-    start: Tensor
-    basis: Tensor
-    resolution: Tensor
-    columns: Tensor
+    persistent = ("start", "shared_range", "shared_values", "shared_positions")
 
     def __init__(
         self, width: int, columns: list[int], channels: int, knots: int, members: int
     ) -> None:
         """`columns` are the inputs that are embedded, of the `width` that all members share."""
-        super().__init__()
         self.channels, self.knots = channels, knots
-        grid = torch.linspace(0, 1, knots + 1)
-        spans = [2 ** (level + 1) for level in range(int(math.log2(knots)))]
+        grid = np.linspace(0, 1, knots + 1)
+        spans = 2 ** np.arange(1, int(math.log2(knots)) + 1)
         triangles = [
-            (1 - (grid - torch.linspace(0, 1, span + 1)[:, None]).abs() * span).clamp(min=0)
+            (1 - abs(grid - np.linspace(0, 1, span + 1)[:, None]) * span).clip(min=0)
             * (span / 2) ** -SMOOTHNESS
             for span in spans
         ]
-        resolution = torch.arange(len(spans)).repeat_interleave(torch.tensor(spans) + 1)
-        self.register_buffer("basis", torch.cat(triangles), persistent=False)
-        self.register_buffer("resolution", resolution, persistent=False)
-        self.register_buffer("columns", torch.tensor(columns, dtype=torch.long), persistent=False)
-        shape = (members, len(columns), channels, knots + 1)
-        self.register_buffer("start", torch.zeros(shape))
-        self.register_buffer("shared_range", torch.zeros(3, width))  # Low, high and mean.
-        self.register_buffer("shared_values", torch.zeros(len(columns), 2 * knots + 1))
-        self.register_buffer("shared_positions", torch.zeros(len(columns), 2 * knots + 1))
+        self.basis = np.concatenate(triangles, dtype=np.float32)
+        self.resolution = np.arange(len(spans)).repeat(spans + 1)
+        self.columns = np.array(columns, dtype=np.int64)
+        self.start = zeros(members, len(columns), channels, knots + 1)
+        self.shared_range = zeros(3, width)  # Low, high and mean.
+        self.shared_values = zeros(len(columns), 2 * knots + 1)
+        self.shared_positions = zeros(len(columns), 2 * knots + 1)
 
-    def adapt(self, generators: Sequence[torch.Generator], inputs: Tensor) -> None:
-        low, high, mean = self.shared_range
-        low[:], high[:] = inputs.amin(0), inputs.amax(0)
-        mean[:] = _softly_clipped(inputs).mean(0)
-        for at, column in enumerate(inputs[:, self.columns].T.numpy()):
+    def adapt(self, inputs: np.ndarray, draws: np.ndarray) -> None:
+        """`draws` is [members, 2, numbers, channels, 1] of uniform random numbers."""
+        self.shared_range[:] = inputs.min(0), inputs.max(0), _softly_clipped(inputs).mean(0, float)
+        for at, column in enumerate(inputs[:, self.columns].T):
             values, counts = np.unique(column, return_counts=True)
             ranks = np.cumsum(counts**TIE_POWER) - counts**TIE_POWER / 2
             ranks = (ranks - ranks[0]) / max(ranks[-1] - ranks[0], 1e-9)
             kept = np.searchsorted(ranks, np.linspace(0, ranks[-1], 2 * self.knots + 1))
-            self.shared_values[at] = torch.from_numpy(values[kept])
-            self.shared_positions[at] = torch.from_numpy(ranks[kept] * (self.knots - 1e-3))
+            self.shared_values[at] = values[kept]
+            self.shared_positions[at] = ranks[kept] * (self.knots - 1e-3)
 
         # Every member starts from other gentle waves, which keeps the ensemble diverse.
-        grid, channel = torch.linspace(0, 1, self.knots + 1), torch.arange(self.channels)[:, None]
-        for start, generator in zip(self.start, generators, strict=True):
-            jitter, phase = torch.rand(2, len(self.columns), self.channels, 1, generator=generator)
-            waves = 6 ** ((channel + jitter) / self.channels)
-            start[:] = 0.8 * waves**-0.7 * torch.cos(math.pi * (waves * grid + 2 * phase))
+        grid = np.linspace(0, 1, self.knots + 1, dtype=np.float32)
+        channel = np.arange(self.channels, dtype=np.float32)[:, None]
+        waves = 6 ** ((channel + draws[:, 0]) / self.channels)
+        self.start[:] = 0.8 * waves**-0.7 * np.cos(math.pi * (waves * grid + 2 * draws[:, 1]))
 
-    def encode(self, inputs: Tensor) -> tuple[Tensor, Tensor]:
+    def encode(self, inputs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The inputs, held to their training range, and [rows, numbers] of positions."""
-        low, high, mean = self.shared_range
-        inputs = inputs.clamp(low, high)
-        numbers = inputs.T.index_select(0, self.columns)
-        below = self._value_below(numbers)
-        first, last = (self.shared_values[:, end:].gather(1, below) for end in (0, 1))
-        between = ((numbers - first) / (last - first).clamp_(min=1e-30)).clamp_(0, 1)
-        lower, upper = (self.shared_positions[:, end:].gather(1, below) for end in (0, 1))
-        return _softly_clipped(inputs).sub_(mean).mul_(INPUT_GAIN), lower.lerp(upper, between).T
+        low, high, mean = self.shared_range[:, :, None]
+        held = np.minimum(np.maximum(inputs.T, low), high)
+        clipped, ranks = _softly_clipped(held), self._ranks
+        numbers = np.take(held, self.columns, 0)
+        at = take(ranks.starts, self._cells(np.take(clipped, self.columns, 0)))
+        for stride in ranks.strides:
+            at = at + (take(ranks.values, at + stride) <= numbers).astype(np.int64) * stride
+        beyond = numbers - take(ranks.values, at)
+        positions = take(ranks.positions, at) + beyond * take(ranks.slopes, at)
+        return ((clipped - mean) * INPUT_GAIN).T, positions.T
 
-    def _value_below(self, numbers: Tensor) -> Tensor:
-        """Bisection without branches, which is four times as fast as `torch.searchsorted`."""
-        at, stride = torch.zeros_like(numbers), self.knots
-        while stride:
-            ahead = self.shared_values[:, stride:].gather(1, at.long())
-            at.add_(ahead.lt_(numbers), alpha=stride)
-            stride //= 2
-        return at.long()
-
-    def table(self, heights: Tensor, sharpness: Tensor, dtype: torch.dtype) -> Tensor:
+    def table(self, weights: Mapping[str, Array], dtype: Any) -> Array:
         """[members, numbers, channels, knots + 1]. `sharpness` is each resolution's log gain."""
-        heights = (heights * sharpness.exp().index_select(3, self.resolution)).to(dtype)
-        return self.start + heights @ self.basis.to(dtype)
+        gains = index_select(exp(weights["sharpness"]), 3, weights["resolution"])
+        heights = cast(weights["embeddings"] * gains, dtype)
+        return weights["start"] + heights @ cast(weights["basis"], dtype)
+
+    def _cells(self, clipped: np.ndarray) -> np.ndarray:
+        """Of softly clipped [numbers, rows], on an even grid. Both limits lie in mid-cell."""
+        count = CELLS_A_KNOT * self.knots
+        cells = (clipped * ((count - 1) / (2 * SOFT_LIMIT)) + count / 2).astype(np.int64)
+        return cells + np.arange(len(self.columns))[:, None] * count
+
+    @cached_property
+    def _ranks(self) -> Ranks:
+        """The grid leaves a search of two or three steps, where plain bisection takes eight."""
+        values, positions = self.shared_values, self.shared_positions
+        is_distinct = np.diff(values, prepend=-np.inf) > 0
+        cells = self._cells(_softly_clipped(values))[is_distinct]
+        counts = np.bincount(cells, minlength=len(values) * CELLS_A_KNOT * self.knots)
+        counts = counts.reshape(len(values), CELLS_A_KNOT * self.knots)
+        steps = int(counts.max(initial=0)).bit_length()
+
+        padded = np.full((3, len(values), values.shape[1] + 2**steps), np.inf, dtype=np.float32)
+        number, place = is_distinct.nonzero()[0], (is_distinct.cumsum(1) - 1)[is_distinct]
+        values, positions = values[is_distinct], positions[is_distinct]
+        runs = np.diff(values, append=np.inf).clip(min=1e-30)
+        slopes = np.diff(positions, append=0) / runs * (np.diff(number, append=-1) == 0)
+        padded[:, number, place] = values, positions, slopes
+        firsts = np.arange(len(counts))[:, None] * padded.shape[2]
+        starts = firsts + (counts.cumsum(1) - counts - 1).clip(min=0)
+        flat = (part.ravel() for part in (*padded, starts))
+        return Ranks(*flat, [2**step for step in reversed(range(steps))])  # type: ignore[call-arg]
 
 
-def interpolate(table: Tensor, slopes: Tensor, positions: Tensor) -> Tensor:
-    """[members, rows, numbers] of positions → [members, rows, numbers × channels]."""
-    if positions.stride(0) == 0:  # The same for every member, as in predicting.
-        positions = positions[:1]
-    positions = positions.mT.contiguous()[:, :, None]
-    knot = positions.long().expand(*table.shape[:3], -1)
-    values = table.gather(3, knot).addcmul_(slopes.gather(3, knot), positions.frac())
-    return values.flatten(1, 2).mT
-
-
-def _softly_clipped(inputs: Tensor) -> Tensor:
-    return (inputs / SOFT_LIMIT).square_().add_(1).rsqrt_().mul_(inputs)
+def _softly_clipped(inputs: np.ndarray) -> np.ndarray:
+    return inputs / np.sqrt(inputs * inputs * SOFT_LIMIT**-2 + 1)

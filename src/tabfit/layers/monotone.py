@@ -2,53 +2,52 @@
 
 from collections.abc import Mapping
 
-import torch
-from torch import Tensor, nn
-from torch.nn import functional
+import numpy as np
+
+from tabfit.layers import Module, zeros
+from tabfit.layers.functional import Array, cast, linear, softplus
 
 SEGMENTS = 24
 
 
-class MonotoneEffects(nn.Module):
+class MonotoneEffects(Module):
     """The sum over the monotone columns of `softplus(h(others)) * m(column)`.
 
     `m` is a sum of ramps with positive heights, between knots at the column's quantiles. The
     hidden layers see only the other columns, so each term is monotone by construction.
     """
 
-    columns: Tensor
-    signs: Tensor
-    others: Tensor
-    shared_knots: Tensor
+    persistent = ("shared_knots",)
 
     def __init__(self, directions: Mapping[int, int], width: int) -> None:
-        super().__init__()
-        columns = torch.tensor(list(directions))
-        self.register_buffer("columns", columns, persistent=False)
-        self.register_buffer("signs", torch.tensor([*directions.values()]), persistent=False)
-        self.register_buffer(
-            "others", torch.ones(width).index_fill(0, columns, 0), persistent=False
-        )
-        self.register_buffer("shared_knots", torch.zeros(len(columns), SEGMENTS + 1))
+        self.columns = np.array(list(directions))
+        self.signs = np.array(list(directions.values()), dtype=np.float32)
+        self.others = np.isin(np.arange(width), self.columns, invert=True).astype(np.float32)
+        self.shared_knots = zeros(len(directions), SEGMENTS + 1)
 
-    def adapt(self, sample: Tensor) -> None:
+    def adapt(self, sample: np.ndarray) -> None:
         """Half the knots are even in rank and half in value, so that a long tail gets some."""
-        values = sample[:, self.columns]
-        by_rank = values.quantile(torch.linspace(0, 1, SEGMENTS // 2 + 1), dim=0)
-        shares = (torch.arange(SEGMENTS // 2)[:, None] + 0.5) / (SEGMENTS // 2)
-        knots = torch.cat([by_rank, by_rank[0].lerp(by_rank[-1], shares)])
-        self.shared_knots[:] = knots.sort(dim=0).values.T
+        by_rank = np.quantile(sample[:, self.columns], np.linspace(0, 1, SEGMENTS // 2 + 1), axis=0)
+        shares = (np.arange(SEGMENTS // 2)[:, None] + 0.5) / (SEGMENTS // 2)
+        by_value = by_rank[0] + shares * (by_rank[-1] - by_rank[0])
+        self.shared_knots[:] = np.sort(np.concatenate([by_rank, by_value]), axis=0).T
 
-    def encode(self, x: Tensor) -> Tensor:
-        """[rows, columns] → [rows, monotone columns × SEGMENTS]: each ramp, zero at the median."""
-        knots = self.shared_knots
-        values = torch.cat([knots[None, :, SEGMENTS // 2], x[:, self.columns]])[..., None]
-        ramps = ((values - knots[:, :-1]) / knots.diff().clamp(min=1e-30)).clamp_(0, 1)
-        return ((ramps[1:] - ramps[0]) * (knots.diff() > 0) * self.signs[:, None]).flatten(1)
+    def encode(self, x: np.ndarray) -> np.ndarray:
+        """[rows, columns] → [rows, monotone columns, SEGMENTS]: each ramp, zero at the median."""
+        knots, lengths = self.shared_knots, np.diff(self.shared_knots)
 
-    def forward(self, weights: Mapping[str, Tensor], hidden: Tensor, ramps: Tensor) -> Tensor:
-        """[members, rows, units] and the encoded rows → [members, rows]."""
-        heights = functional.softplus(weights["monotone_steps"].float()) / SEGMENTS
-        curves = (ramps.unflatten(2, (-1, SEGMENTS)) * heights[:, None]).sum(3)
-        gains = torch.baddbmm(weights["monotone_bias"], hidden, weights["monotone_weight"])
-        return (functional.softplus(gains.float()) * curves).sum(2)
+        def ramps(values: np.ndarray) -> np.ndarray:
+            return (values[:, :, None] - knots[:, :-1]).clip(0, lengths) / lengths.clip(min=1e-30)
+
+        values = np.take(x, self.columns, 1)
+        return (ramps(values) - ramps(knots[None, :, SEGMENTS // 2])) * self.signs[:, None]
+
+    def curves(self, weights: Mapping[str, Array], ramps: Array) -> Array:
+        """`m`: [members, rows, monotone columns]."""
+        heights = softplus(cast(weights["monotone_steps"], None)) / SEGMENTS
+        return (ramps * heights[:, None]).sum(3)
+
+    def forward(self, weights: Mapping[str, Array], hidden: Array, curves: Array) -> Array:
+        """[members, rows, units] → [members, rows]."""
+        gains = linear(hidden, weights["monotone_weight"], weights["monotone_bias"])
+        return (softplus(cast(gains, None)) * curves).sum(2)

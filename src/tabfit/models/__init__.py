@@ -12,7 +12,6 @@ import numpy as np
 import torch
 from hydra.utils import instantiate
 from pydantic import ConfigDict
-from torch import Tensor
 
 from tabfit.errors import TabfitError
 from tabfit.features.dataset import Dataset
@@ -124,7 +123,9 @@ class BatchedModel(Model):
     def architecture(self, dataset: Dataset, members: int) -> Architecture:
         raise NotImplementedError
 
-    def initialise(self, network: Any, generators: list[torch.Generator], sample: Tensor) -> None:
+    def initialise(
+        self, network: Any, generators: list[torch.Generator], sample: np.ndarray
+    ) -> None:
         """Draw each member's weights from its generator. `sample` holds training rows."""
         raise NotImplementedError
 
@@ -148,7 +149,7 @@ class BatchedModel(Model):
     def footprint(self, dataset: Dataset) -> Footprint:
         members, rows = len(self.members(dataset)), dataset.split.train_rows
         network = self.architecture(dataset, 1).build(dataset.features)
-        floats = WEIGHT_COPIES * sum(map(torch.numel, network.parameters())) + rows
+        floats = WEIGHT_COPIES * network.parameter_count + rows
         floats += 3 * plan_schedule(dataset, self, rows).batch_size * network.row_cost
         held = 4 * len(dataset.x) * (network.encoder.width + dataset.features.number_count)
         return Footprint(members, 4 * members * floats, min(held, encoded_rows.HELD_BYTES))
@@ -166,7 +167,7 @@ def train_ensemble(
     rows = MemberRows(dataset, members := model.members(dataset))
     schedule, precision = model.plan(dataset, objective, rows.most), model.precision(settings)
     network = model.architecture(dataset, len(members) * len(trials)).build(dataset.features)
-    step_work = sum(map(torch.numel, network.parameters())) * schedule.batch_size
+    step_work = network.parameter_count * schedule.batch_size
     if schedule.is_full_batch:  # Every pair of features is multiplied.
         step_work *= network.encoder.width
 
@@ -175,12 +176,11 @@ def train_ensemble(
         row_floats = network.members * network.row_cost
         data = EnsembleDataModule(dataset, rows, encoded, schedule, seeds, row_floats)
         sample = dataset.take(subsample(dataset.train_rows, SAMPLE_CELLS // network.encoder.width))
-        model.initialise(network, list(map(generator, data.member_seeds)), torch.from_numpy(sample))
+        model.initialise(network, list(map(generator, data.member_seeds)), sample)
         clip = settings.get("gradient_clip_val")
         module = model.module_class(network, trials, objective, data, precision, clip)
         logged = run_module(module, settings, monitors)
-        outputs = _out_of_fold(network, data, precision)
-        network.cpu()
+        outputs = module.out_of_fold()
         encoded.release()
 
     results = []
@@ -219,19 +219,8 @@ def run_module(module: EnsembleModule, settings: TrainerSettings, monitors: Moni
         else nullcontext()
     ):
         run_trainer(trainer, module, datamodule=module.data, ckpt_path=resumed)
-    module.network.to(trainer.strategy.root_device)  # Lightning has moved it off the device.
+    module.to(trainer.strategy.root_device)  # Lightning has moved it off the device.
     return logger.curves
-
-
-@torch.no_grad()
-def _out_of_fold(
-    network: BatchedEnsemble, data: EnsembleDataModule, precision: torch.dtype
-) -> np.ndarray:
-    """[members, padded rows]."""
-    weights = network.effective_weights(network.named_weights(), precision)
-    blocks = data.blocks(data.padded(data.rows.out_of_fold))
-    pieces = [network(weights, block.encoded).cpu() for block in blocks]
-    return torch.cat([torch.empty(network.members, 0), *pieces], dim=1).numpy()
 
 
 def generator(seed: Sequence[int]) -> torch.Generator:
@@ -239,10 +228,14 @@ def generator(seed: Sequence[int]) -> torch.Generator:
 
 
 def init_(
-    weight: Tensor, init: Init, fan_in: int, generators: Sequence[torch.Generator], gain: float = 1
+    weight: np.ndarray,
+    init: Init,
+    fan_in: int,
+    generators: Sequence[torch.Generator],
+    gain: float = 1,
 ) -> None:
     """Fill each member's weight. `gain` applies to `scaled`, whose spread is else 1 / √fan_in."""
-    for member, source in zip(weight.data, generators, strict=True):
+    for member, source in zip(torch.from_numpy(weight), generators, strict=True):
         if init == "uniform":
             member.uniform_(-(fan_in**-0.5), fan_in**-0.5, generator=source)
         elif init != "zeros":

@@ -92,7 +92,7 @@ class CustomModel(Model):
             members=len(predicting), graph_bytes=len(graph), description=f"{title}\n{networks[0]}"
         )
         ensemble = architecture.build(dataset.features)
-        ensemble.shared_graph.copy_(torch.frombuffer(bytearray(graph), dtype=torch.uint8))
+        ensemble.shared_graph[:] = np.frombuffer(graph, dtype=np.uint8)
         ensemble.encoder.target_encoding[:] = tables[0].final_encoding
         curves = _mean_curves([check.curves for check in checks])
         return Fitted(ensemble, val_rows, out_of_fold, curves, facts)

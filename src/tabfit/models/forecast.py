@@ -51,9 +51,6 @@ class ForecastModule(EnsembleModule):
         self.averaging = self.settings.averaging
         self.register_buffer("input_masks", input_masks.to(self.compute_dtype), persistent=False)
 
-    def on_fit_start(self) -> None:
-        self.data.encoded.device = self.device  # type: ignore[misc]
-
     def forward(self, encoded: Encoded, masks: Tensor | None = None) -> Tensor:
         # Every step may use the same masks, as it draws other windows for them.
         return super().forward((encoded[0] * self.input_masks,))
@@ -120,21 +117,19 @@ def train_networks(
         init_(network.weights[f"weight_{layer}"], "scaled", inputs, generators, INIT_GAIN)
     draws = torch.stack([torch.rand(batch_size, width, generator=source) for source in generators])
     masks = (draws >= model.dropout) / (1 - model.dropout)
-    is_short = torch.arange(network.members) % len(members) // SCALINGS % 2 == 1
+    is_short = np.arange(network.members) % len(members) // SCALINGS % 2 == 1
     masks[is_short, :, :older_inputs] = 0
-    network.weights["weight_0"].data[is_short, :older_inputs] = 0
+    network.weights["weight_0"][is_short, :older_inputs] = 0
 
-    with training_conditions(sum(map(torch.numel, network.parameters())) * batch_size):
+    with training_conditions(network.parameter_count * batch_size):
         arguments = (network, trials, objective, data, folds[0].x.dtype)
         module = ForecastModule(*arguments, settings.get("gradient_clip_val"), input_masks=masks)
         logged = run_module(module, settings, monitors)
-        network.cpu()
 
     def trained(trial: int) -> Trained:
         numbers = list(range(trial * len(members), (trial + 1) * len(members)))
         early, final = (
-            network.select(part, torch.empty(0))
-            for part in (numbers[:SCALINGS], numbers[SCALINGS:])
+            network.select(part, np.empty(0)) for part in (numbers[:SCALINGS], numbers[SCALINGS:])
         )
         return Trained(early, final, logged | module.curves[trial], module.diverged(trial))
 

@@ -5,6 +5,7 @@ import re
 from functools import cached_property
 from typing import Literal, NamedTuple, Self
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -207,6 +208,7 @@ class LinearModule(EnsembleModule):
         if self.network.encoder.width > MOST_COEFFICIENT_CURVES:
             return {}
         predicting = (trial + 1) * len(self.data.rows.members) - 1
+        self.update_network()
         slopes, intercept = self.network.coefficients(self.objective, predicting)
         curves = {"intercept": intercept}
         for name, slope in slopes.items():
@@ -237,7 +239,7 @@ class LinearModel(BatchedModel):
     def architecture(self, dataset: Dataset, members: int) -> LinearArchitecture:
         return LinearArchitecture(members=members)
 
-    def initialise(self, network: Linear, generators: list[torch.Generator], _: Tensor) -> None:
+    def initialise(self, network: Linear, generators: list[torch.Generator], _: np.ndarray) -> None:
         init_(network.weights["weight"], self.init, network.encoder.width, generators)
         init_(network.weights["bias"], self.bias_init, network.encoder.width, generators)
 

@@ -31,7 +31,7 @@ class MlpModule(EnsembleModule):
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
         self.averaging, self.has_masks = self.settings.averaging, self.settings.dropout > 0
-        sharpness = self.network.weights.get("sharpness", torch.empty(1, 0))
+        sharpness = self.params.get("sharpness", torch.empty(1, 0))
         rows = min(map(len, self.data.rows.validation_checked))
         self._sharpens_on = rows if 0 < SHARPEN_ROWS * sharpness[0].numel() <= rows else 0
         self.register_buffer("sharpness_square", torch.zeros(sharpness.shape))
@@ -120,12 +120,18 @@ class MlpModel(BatchedModel):
             knots = 64
         return knots * (2 if self.effort >= 2 else 1)
 
-    def initialise(self, network: Mlp, generators: list[torch.Generator], sample: Tensor) -> None:
+    def initialise(
+        self, network: Mlp, generators: list[torch.Generator], sample: np.ndarray
+    ) -> None:
         gains = [0.4, *[1] * (len(self.layers) - 1), 0]
         for layer, (inputs, gain) in enumerate(zip(network.sizes, gains, strict=False)):
             init_(network.weights[f"weight_{layer}"], self.init, inputs, generators, gain)
             init_(network.weights[f"bias_{layer}"], self.bias_init, inputs, generators)
-        network.adapt(generators, sample)
+
+        def uniform(*shape: int) -> np.ndarray:
+            return np.stack([torch.rand(shape, generator=source) for source in generators])
+
+        network.adapt(sample, uniform)
 
     def precision(self, trainer: TrainerSettings) -> torch.dtype:
         # Without embeddings it may see unscaled values, for which bfloat16 has too few digits.

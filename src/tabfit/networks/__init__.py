@@ -1,28 +1,29 @@
-"""Batched ensembles: every weight has a leading member axis, and a layer is one `baddbmm`.
+"""Batched ensembles: every weight has a leading member axis, and a layer is one batched product.
 
 Each other file in this package is one architecture, with the forward pass that both training and
-predicting use.
+predicting use. It runs on torch's tensors or NumPy's arrays, and imports no torch.
 """
 
 from collections.abc import Sequence
 from functools import cached_property
-from typing import ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
-import torch
-from torch import Tensor, nn
 
 from tabfit.errors import counted
 from tabfit.features.pipeline import Features
+from tabfit.layers import Module, zeros
+from tabfit.layers.categories import CategoricalEncoder
+from tabfit.layers.functional import Array
 from tabfit.objectives import Objective
 from tabfit.records import Kind
 
-Weights = dict[str, Tensor]
+Weights = dict[str, Array]
 # The inputs, [members, rows, width], and whatever else a network derives from rows alone.
-Encoded = tuple[Tensor, ...]
+Encoded = tuple[Array, ...]
 
 # Rows go through a network in pieces of about this many floats, which stay in the cache.
-PIECE_FLOATS = 1_600_000
+PIECE_FLOATS = 800_000
 # With fewer, a wide network spends its time on fetching weights.
 FEWEST_PIECE_ROWS = 128
 
@@ -52,94 +53,45 @@ class ParamGroup(NamedTuple):
     """Learnt on validation rows, and not by the optimizer."""
 
 
-class CategoricalEncoder(nn.Module):
-    """The front of every network: [numbers | codes] → [numbers | one-hot | target encodings].
-
-    One-hot columns are centred, so an unknown level is all zeros and stands for the average of
-    the known ones.
-    """
-
-    code_column: Tensor
-    level: Tensor
-    share: Tensor
-    gain: Tensor
-    encoded_columns: Tensor
-    offsets: Tensor
-    target_encoding: Tensor
-
-    def __init__(self, features: Features, members: int) -> None:
-        super().__init__()
-        self.numeric = len(features.inputs)
-        columns = list(enumerate(features.vocabularies, start=self.numeric))
-        one_hot = [(at, code, v) for at, v in columns for code in range(len(v.shares))]
-        encoded = [(at, v) for at, v in columns if v.is_target_encoded]
-        self.names = [
-            *(column.name for column in features.inputs),
-            *(f"{v.column} = {v.labels[code]}" for _, code, v in one_hot),
-            *(f"{v.column}: mean target" for _, v in encoded),
-        ]
-        self.width, self.has_target_encoding = len(self.names), bool(encoded)
-
-        share = torch.tensor([v.shares[code] for _, code, v in one_hot])
-        # Each target-encoded category has a slot for unknown levels before those of its codes.
-        slots = np.cumsum([0, *(len(v.keys) + 1 for _, v in encoded)])
-        constants = {
-            "code_column": torch.tensor([at for at, _, _ in one_hot], dtype=torch.long),
-            "level": torch.tensor([float(code) for _, code, _ in one_hot]),
-            "share": share,
-            "gain": (share * (1 - share)).rsqrt() if features.standardise_one_hot else share**0,
-            "encoded_columns": torch.tensor([at for at, _ in encoded], dtype=torch.long),
-            "offsets": torch.from_numpy(slots[:-1] + 1),
-        }
-        for name, constant in constants.items():
-            self.register_buffer(name, constant, persistent=False)
-        self.register_buffer("target_encoding", torch.zeros(members, int(slots[-1])))
-
-    def forward(self, x: Tensor) -> Tensor:
-        """All but the target encodings: [rows, columns] → [rows, width less those]."""
-        if self.numeric == x.shape[1]:
-            return x
-        # Column by column in memory, where picking columns is a plain copy.
-        columns = x.T.contiguous()
-        codes = columns.index_select(0, self.code_column)
-        known = (codes + 1).clamp_(max=1).mul_(self.gain[:, None])
-        one_hot = codes.eq_(self.level[:, None]).sub_(self.share[:, None]).mul_(known)
-        return torch.cat([columns[: self.numeric], one_hot]).T
-
-    def slots(self, x: Tensor) -> Tensor:
-        """Each row's places in `target_encoding`: [rows, columns] → [rows, encoded categories]."""
-        return x.index_select(1, self.encoded_columns).long() + self.offsets
-
-
-class BatchedEnsemble(nn.Module):
+class BatchedEnsemble(Module):
     """Independent networks of one shape, computed as one.
 
     The forward pass has three parts, so that each runs no more often than it must: `encode` needs
-    only rows, `effective_weights` only weights, and `forward` joins the two. A stored tensor has
-    one row a member, unless its name has `shared` in it.
+    only rows, `effective_weights` only weights, and `forward` joins the two. The last two also
+    take tensors. A stored array has one row a member, unless its name has `shared` in it.
     """
 
+    persistent: ClassVar[tuple[str, ...]] = ("weights",)
+
     def __init__(self, architecture: Architecture, features: Features) -> None:
-        super().__init__()
         self.architecture, self.features = architecture, features
         self.members = architecture.members
         self.encoder = CategoricalEncoder(features, self.members)
-        self.weights = nn.ParameterDict()
+        self.weights: dict[str, np.ndarray] = {}
         self.param_groups: dict[str, ParamGroup] = {}
 
     def add_parameter(self, name: str, shape: Sequence[int], group: ParamGroup) -> None:
-        self.weights[name] = nn.Parameter(torch.zeros(self.members, *shape))
-        self.param_groups[name] = group
+        self.weights[name], self.param_groups[name] = zeros(self.members, *shape), group
 
-    def encode(self, x: Tensor) -> Encoded:
-        """[rows, columns] → tensors of [rows, ...]."""
-        return (self.encoder(x),)
+    @property
+    def constants(self) -> dict[str, np.ndarray]:
+        """What `effective_weights` finds among the weights, though it is not learnt."""
+        return {}
 
-    def effective_weights(self, weights: Weights, dtype: torch.dtype = torch.float32) -> Weights:
-        """The parameters as `forward` uses them, with matrix products in `dtype`."""
+    @property
+    def parameter_count(self) -> int:
+        """Of all members."""
+        return sum(weight.size for weight in self.weights.values())
+
+    def encode(self, x: np.ndarray) -> tuple[np.ndarray, ...]:
+        """[rows, columns] → arrays of [rows, ...]."""
+        return (self.encoder.forward(x),)
+
+    def effective_weights(self, weights: Weights, dtype: Any = None) -> Weights:
+        """The parameters as `forward` uses them, with matrix products in a torch `dtype`."""
         return weights
 
-    def forward(self, weights: Weights, encoded: Encoded, masks: Tensor | None = None) -> Tensor:
+    def forward(self, weights: Weights, encoded: Encoded, masks: Array | None = None) -> Array:
         """→ [members, rows]. `masks` is for dropout."""
         raise NotImplementedError
 
@@ -147,36 +99,35 @@ class BatchedEnsemble(nn.Module):
         """The mean raw output of a trained ensemble: [rows, columns] → [rows]."""
         return self.predict_members(x).mean(axis=0)
 
-    @torch.inference_mode()
     def predict_members(self, x: np.ndarray) -> np.ndarray:
-        """[rows, columns] → [members, rows]."""
+        """`member_outputs`, a piece at a time."""
         size = max(FEWEST_PIECE_ROWS, PIECE_FLOATS // (self.members * self.row_cost))
         outputs = np.empty((self.members, len(x)), dtype=np.float32)
         for start in range(0, len(x), size):
-            piece = torch.from_numpy(x[start : start + size].copy())
-            inputs, *rest = (part.expand(self.members, -1, -1) for part in self.encode(piece))
-            if self.encoder.has_target_encoding:
-                encodings = self.encoder.target_encoding[:, self.encoder.slots(piece).T]
-                inputs = torch.cat([inputs.mT, encodings], dim=1).mT
-            outputs[:, start : start + size] = self(self._final_weights, (inputs, *rest)).numpy()
+            outputs[:, start : start + size] = self.member_outputs(x[start : start + size])
         return outputs
 
+    def member_outputs(self, x: np.ndarray) -> np.ndarray:
+        """[rows, columns] → [members, rows]."""
+        return self.forward(self.final_weights, self.encode_for_members(x))
+
+    def encode_for_members(self, x: np.ndarray) -> Encoded:
+        """As `forward` takes it. A member axis of 1 stands for all."""
+        inputs, *rest = self.encode(x)
+        return self.encoder.with_target_encodings(inputs, x), *(part[None] for part in rest)
+
     @cached_property
-    def _final_weights(self) -> Weights:
-        return self.effective_weights({k: v.detach() for k, v in self.named_weights().items()})
+    def final_weights(self) -> Weights:
+        return self.effective_weights(self.weights | self.constants)
 
-    def named_weights(self) -> Weights:
-        return dict(self.weights.named_parameters())
-
-    def select(self, members: Sequence[int], target_encoding: Tensor) -> Self:
+    def select(self, members: Sequence[int], target_encoding: np.ndarray) -> Self:
         """These members as an ensemble apart, all with one target encoding.
 
         With each member's own, the differences between them would give single rows' targets away.
         """
         network = type(self)(self.architecture.replace(members=len(members)), self.features)
         state = {k: v if "shared" in k else v[members] for k, v in self.state_dict().items()}
-        state["encoder.target_encoding"] = target_encoding.expand(len(members), -1)
-        network.load_state_dict(state)
+        network.load_state_dict(state | {"encoder.target_encoding": target_encoding})
         return network
 
     @property
@@ -193,8 +144,8 @@ class BatchedEnsemble(nn.Module):
     def summary(self) -> str:
         members, width = counted(self.members, "member"), counted(self.encoder.width, "feature")
         lines = [f"{type(self).__name__}: {members}, {width}"]
-        for name, weight in self.named_weights().items():
+        for name, weight in self.weights.items():
             shape = " × ".join(map(str, weight.shape[1:]))
-            lines.append(f"  {name:<16}{shape:>14}{weight[0].numel():>10,}")
-        total = sum(weight[0].numel() for weight in self.parameters())
+            lines.append(f"  {name:<16}{shape:>14}{weight[0].size:>10,}")
+        total = self.parameter_count // self.members
         return "\n".join([*lines, f"  {'per member':<30}{total:>10,}"])

@@ -3,11 +3,11 @@
 from functools import cached_property
 
 import numpy as np
-import torch
 
 from tabfit.features.pipeline import Features
 from tabfit.forecasting.gaps import filled, quietly
 from tabfit.forecasting.windows import SCALINGS, Inputs, Windows
+from tabfit.layers import zeros
 from tabfit.networks import Architecture, BatchedEnsemble
 from tabfit.networks.window import WindowArchitecture, WindowMlp
 from tabfit.records import FrozenRecord
@@ -15,7 +15,7 @@ from tabfit.series.panel import Panel
 from tabfit.steps.series import SeriesStep
 
 COMPONENTS = ("window", "row", "linear", "theta", "naive")
-HISTORY_TYPES = {"first": torch.long, "offsets": torch.long, "y": torch.double}
+HISTORY_TYPES = {"first": np.int64, "offsets": np.int64, "y": np.float64}
 
 
 class ErrorSizes(FrozenRecord):
@@ -59,41 +59,31 @@ class ForecastArchitecture(Architecture):
 
 class ForecastEnsemble(BatchedEnsemble):
     architecture: ForecastArchitecture
+    persistent = ("linear", "floors", "panel")
 
     def __init__(self, architecture: ForecastArchitecture, features: Features) -> None:
         super().__init__(architecture, Features(steps=[]))
         self.step = series_step(features)
         self.window, self.row = architecture.window.build(), architecture.row.build()
         inputs, *_, outputs = architecture.window.sizes
-        self.register_buffer("linear", torch.zeros(inputs + 1, outputs))
+        self.linear = zeros(inputs + 1, outputs)
         # For each series, and last for a new one: 0 if it was never negative, else -inf.
-        self.register_buffer("floors", torch.zeros(len(self.step.keys) + 1))
-        for name, shape in architecture.history_shapes.items():
-            self.register_buffer(name, torch.zeros(shape, dtype=HISTORY_TYPES.get(name)))
-
-    def hold(self, buffers: dict[str, np.ndarray]) -> None:
-        tensors = {name: torch.tensor(array) for name, array in buffers.items()}
-        self.load_state_dict(tensors, strict=False)
-
-    def floors_of(self, series: np.ndarray) -> np.ndarray:
-        """By the series' codes; -1 is a new one."""
-        return self.array("floors")[series]
-
-    def array(self, name: str) -> np.ndarray:
-        return self.get_buffer(name).numpy()
+        self.floors = zeros(len(self.step.keys) + 1)
+        self.panel = {
+            name: np.zeros(shape, dtype=HISTORY_TYPES.get(name, np.float32))
+            for name, shape in architecture.history_shapes.items()
+        }
 
     @cached_property
     def history(self) -> Panel:
-        names = self.architecture.history_shapes
-        return Panel(**{name: self.array(name) for name in names})
+        return Panel(**self.panel)
 
     @quietly
     def components(self, windows: Windows) -> np.ndarray:
         """[COMPONENTS, windows, horizon], in the target's units."""
         inputs = windows.window_inputs()
         steps = np.tile(np.arange(self.step.horizon), (len(windows), 1))
-        weights = self.array("linear")
-        linear = inputs.x[0] @ weights[:-1] + weights[-1]
+        linear = inputs.x[0] @ self.linear[:-1] + self.linear[-1]
         return np.stack(
             [
                 _mean_forecast(self.window, inputs, windows.scales),
@@ -125,6 +115,5 @@ def series_step(features: Features) -> SeriesStep:
 def _mean_forecast(network: WindowMlp, inputs: Inputs, scales: np.ndarray) -> np.ndarray:
     scaling = np.arange(network.members) % SCALINGS
     x = inputs.x[scaling].reshape(network.members, -1, inputs.x.shape[-1])
-    with torch.no_grad():
-        outputs = network(network.named_weights(), (torch.from_numpy(x),)).numpy()
+    outputs = network.forward(network.weights, (x,))
     return inputs.base + (outputs.reshape(-1, *inputs.base.shape) * scales[scaling]).mean(0)

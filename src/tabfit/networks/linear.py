@@ -1,10 +1,9 @@
 """The linear network."""
 
 import numpy as np
-import torch
-from torch import Tensor
 
 from tabfit.features.pipeline import Features
+from tabfit.layers.functional import Array, linear
 from tabfit.networks import Architecture, BatchedEnsemble, Encoded, ParamGroup, Weights
 from tabfit.objectives import Objective
 from tabfit.reading.text import unused_name
@@ -21,8 +20,8 @@ class Linear(BatchedEnsemble):
         self.add_parameter("weight", (self.encoder.width, 1), ParamGroup(decays=True))
         self.add_parameter("bias", (1, 1), ParamGroup())
 
-    def forward(self, weights: Weights, encoded: Encoded, masks: Tensor | None = None) -> Tensor:
-        return torch.baddbmm(weights["bias"], encoded[0], weights["weight"]).squeeze(2)
+    def forward(self, weights: Weights, encoded: Encoded, masks: Array | None = None) -> Array:
+        return linear(encoded[0], weights["weight"], weights["bias"]).squeeze(2)
 
     def coefficients(self, objective: Objective, member: int = 0) -> tuple[dict[str, float], float]:
         """One-hot columns count as 0 and 1."""

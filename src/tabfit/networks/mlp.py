@@ -1,27 +1,19 @@
 """The multilayer perceptron, with or without embeddings of its numbers in front."""
 
-from collections.abc import Sequence
+from collections.abc import Callable
 from itertools import pairwise
-from typing import Literal
+from typing import Any, Literal
 
-import torch
-from torch import Tensor
-from torch.nn import functional
+import numpy as np
 
 from tabfit.features.pipeline import Features
-from tabfit.layers.embeddings import PiecewiseLinearEmbeddings, interpolate
+from tabfit.layers import functional
+from tabfit.layers.embeddings import PiecewiseLinearEmbeddings
+from tabfit.layers.functional import Array, add_linear, cast, index_select, interpolate, linear
 from tabfit.layers.monotone import SEGMENTS, MonotoneEffects
 from tabfit.networks import Architecture, BatchedEnsemble, Encoded, ParamGroup, Weights
 
-SMALL_BATCH = 32
 Activation = Literal["silu", "relu", "gelu", "tanh", "sigmoid"]
-ACTIVATIONS = {
-    "relu": torch.relu_,
-    "silu": functional.silu,
-    "gelu": functional.gelu,
-    "tanh": torch.tanh,
-    "sigmoid": torch.sigmoid_,
-}
 
 
 class MlpArchitecture(Architecture):
@@ -44,7 +36,6 @@ class Mlp(BatchedEnsemble):
     def __init__(self, architecture: MlpArchitecture, features: Features, added: int = 0) -> None:
         """`added` counts the first layer's inputs beyond the features."""
         super().__init__(architecture, features)
-        self.activation = ACTIVATIONS[architecture.activation]
         self.sizes = [self.encoder.width + added, *architecture.layers, 1]
         for layer, (inputs, outputs) in enumerate(pairwise(self.sizes)):
             self.add_parameter(f"weight_{layer}", (inputs, outputs), self._group(layer, inputs))
@@ -60,63 +51,60 @@ class Mlp(BatchedEnsemble):
     def _group(self, layer: int, inputs: int) -> ParamGroup:
         return ParamGroup(decays=True, is_matrix=layer < len(self.architecture.layers))
 
-    def adapt(self, generators: Sequence[torch.Generator], sample: Tensor) -> None:
-        """Initialise what depends on the training rows, of which `sample` has some."""
+    def adapt(self, sample: np.ndarray, uniform: Callable[..., np.ndarray]) -> None:
+        """Initialise what depends on the training rows, of which `sample` has some.
+
+        `uniform(*shape)` draws [members, *shape] random numbers.
+        """
         if self.monotone:
             self.monotone.adapt(sample)
 
-    def encode(self, x: Tensor) -> Encoded:
+    def encode(self, x: np.ndarray) -> tuple[np.ndarray, ...]:
         if not self.monotone:
             return self._encode(x)
         return *self._encode(x * self.monotone.others), self.monotone.encode(x)
 
-    def _encode(self, x: Tensor) -> Encoded:
-        return (self.encoder(x),)
+    def _encode(self, x: np.ndarray) -> tuple[np.ndarray, ...]:
+        return (self.encoder.forward(x),)
 
-    def effective_weights(self, weights: Weights, dtype: torch.dtype = torch.float32) -> Weights:
-        if dtype == torch.float32:
-            return weights
-        return {name: weight.to(dtype) for name, weight in weights.items()}
+    def effective_weights(self, weights: Weights, dtype: Any = None) -> Weights:
+        return {name: cast(weight, dtype) for name, weight in weights.items()} if dtype else weights
 
-    def forward(self, weights: Weights, encoded: Encoded, masks: Tensor | None = None) -> Tensor:
+    def forward(self, weights: Weights, encoded: Encoded, masks: Array | None = None) -> Array:
         """`masks` is [members, rows, all hidden units]."""
-        layers = self.architecture.layers
-        hidden = self.activation(self._first_layer(weights, encoded))
-        layer_masks = None if masks is None else masks.to(hidden.dtype).split(layers, dim=2)
-        for layer in range(1, len(layers) + 1):
-            kept = hidden if layer_masks is None else hidden * layer_masks[layer - 1]
+        curves = self.monotone and self.monotone.curves(weights, encoded[-1])
+        return self._later_layers(weights, self._first_layer(weights, encoded), curves, masks)
+
+    def _first_layer(self, weights: Weights, encoded: Encoded) -> Array:
+        return linear(encoded[0], weights["weight_0"], weights["bias_0"])
+
+    def _later_layers(
+        self, weights: Weights, first: Array, curves: Array | None, masks: Array | None = None
+    ) -> Array:
+        """From the first layer's sums on."""
+        layers, end = self.architecture.layers, 0
+        activation = getattr(functional, self.architecture.activation)
+        hidden = activation(first)
+        for layer, units in enumerate(layers, start=1):
+            kept, end = hidden, end + units
+            if masks is not None:
+                kept = hidden * cast(masks[:, :, end - units : end], hidden.dtype)
             weight, bias = weights[f"weight_{layer}"], weights[f"bias_{layer}"]
             if layer == len(layers):
                 break
-            output = self.activation(torch.baddbmm(bias, kept, weight))
-            if self.architecture.residual and output.shape == hidden.shape:
-                # In place only when predicting: the backward pass needs `output` as it was.
-                output = output + hidden if output.requires_grad else output.add_(hidden)
-            hidden = output
-        output = _last_layer(kept, weight, bias)
-        return output + self.monotone(weights, kept, encoded[-1]) if self.monotone else output
-
-    def _first_layer(self, weights: Weights, encoded: Encoded) -> Tensor:
-        return torch.baddbmm(weights["bias_0"], encoded[0], weights["weight_0"])
+            output = activation(linear(kept, weight, bias))
+            is_residual = self.architecture.residual and layers[layer] == units
+            hidden = output + hidden if is_residual else output
+        output = functional.linear_output(kept, weight, bias)
+        return output + self.monotone.forward(weights, kept, curves) if self.monotone else output
 
     @property
     def row_cost(self) -> int:
         return sum(self.sizes)
 
 
-def _last_layer(hidden: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
-    if hidden.dtype != torch.float32:  # bfloat16 would round the prediction to two or three digits.
-        return (hidden * weight.mT).sum(2, dtype=torch.float32) + bias[:, 0]
-    # The transposed product is faster, but for one small batch its two autograd nodes cost more.
-    if hidden.requires_grad and len(hidden) == 1 and hidden.shape[1] <= SMALL_BATCH:
-        return torch.baddbmm(bias, hidden, weight).squeeze(2)
-    return torch.baddbmm(bias, weight.mT, hidden.mT).squeeze(1)
-
-
 class EmbeddingMlp(Mlp):
     """Each number also enters through its embedding, and each column has a learned scale."""
-
-    scale_of: Tensor
 
     def __init__(self, architecture: MlpArchitecture, features: Features) -> None:
         columns = [
@@ -136,33 +124,44 @@ class EmbeddingMlp(Mlp):
         self.add_parameter(
             "sharpness", (len(columns), 1, resolutions), ParamGroup(is_hyperparameter=True)
         )
-        embedded = self.embedding.columns.repeat_interleave(channels)
-        scale_of = torch.cat([torch.arange(self.encoder.width), embedded])
-        self.register_buffer("scale_of", scale_of, persistent=False)
 
     def _group(self, layer: int, inputs: int) -> ParamGroup:
         factor = {0: 0.5, len(self.architecture.layers): 64 / inputs}.get(layer, 1)
         return super()._group(layer, inputs)._replace(lr_factor=factor)
 
-    def adapt(self, generators: Sequence[torch.Generator], sample: Tensor) -> None:
-        super().adapt(generators, sample)
-        self.weights["input_scale"].data.fill_(1)
-        self.embedding.adapt(generators, self.encoder(sample))
+    @property
+    def constants(self) -> dict[str, np.ndarray]:
+        embedding = self.embedding
+        embedded = embedding.columns.repeat(embedding.channels)
+        return {
+            "scale_of": np.concatenate([np.arange(self.encoder.width), embedded]),
+            **{name: getattr(embedding, name) for name in ("start", "basis", "resolution")},
+        }
 
-    def _encode(self, x: Tensor) -> Encoded:
-        return self.embedding.encode(self.encoder(x))
+    def adapt(self, sample: np.ndarray, uniform: Callable[..., np.ndarray]) -> None:
+        super().adapt(sample, uniform)
+        self.weights["input_scale"].fill(1)
+        draws = uniform(2, len(self.embedding.columns), self.embedding.channels, 1)
+        self.embedding.adapt(self.encoder.forward(sample), draws)
 
-    def effective_weights(self, weights: Weights, dtype: torch.dtype = torch.float32) -> Weights:
+    def _encode(self, x: np.ndarray) -> tuple[np.ndarray, ...]:
+        return self.embedding.encode(self.encoder.forward(x))
+
+    def effective_weights(self, weights: Weights, dtype: Any = None) -> Weights:
         layers = {k: v for k, v in weights.items() if k.startswith(("weight", "bias", "monotone"))}
         effective = super().effective_weights(layers, dtype)
-        scales = weights["input_scale"].index_select(1, self.scale_of)
-        first, width = effective.pop("weight_0") * scales.to(dtype), self.encoder.width
-        effective["direct"], effective["embedded"] = first.split([width, self.sizes[0] - width], 1)
-        table = self.embedding.table(weights["embeddings"], weights["sharpness"], dtype)
-        return effective | {"table": table, "slopes": table.diff()}
+        scales = index_select(weights["input_scale"], 1, weights["scale_of"])
+        first = effective.pop("weight_0") * cast(scales, dtype)
+        table = self.embedding.table(weights, dtype)
+        effective["direct"], effective["embedded"] = functional.split(first, self.encoder.width)
+        return effective | {"table": table, "slopes": table[..., 1:] - table[..., :-1]}
 
-    def _first_layer(self, weights: Weights, encoded: Encoded) -> Tensor:
-        inputs, positions, *_ = encoded
-        embedded = interpolate(weights["table"], weights["slopes"], positions).to(inputs.dtype)
-        direct = torch.baddbmm(weights["bias_0"], inputs, weights["direct"])
-        return direct.baddbmm_(embedded, weights["embedded"])
+    def _first_layer(self, weights: Weights, encoded: Encoded) -> Array:
+        direct = linear(encoded[0], weights["direct"], weights["bias_0"])
+        embedded = cast(self._embedded(weights, encoded[1]), direct.dtype)
+        return add_linear(direct, embedded, weights["embedded"])
+
+    def _embedded(self, weights: Weights, positions: Array) -> Array:
+        """[members, rows, numbers] → [members, rows, numbers × channels]."""
+        values = interpolate(positions.mT[:, :, None], weights["table"], weights["slopes"])
+        return values.reshape(self.members, weights["embedded"].shape[1], values.shape[3]).mT

@@ -3,8 +3,7 @@
 from functools import cached_property
 from typing import Any
 
-import torch
-from torch import Tensor
+import numpy as np
 
 from tabfit.features.pipeline import Features
 from tabfit.networks import Architecture, BatchedEnsemble, Encoded, Weights
@@ -24,25 +23,24 @@ class OnnxArchitecture(Architecture):
 
 
 class OnnxEnsemble(BatchedEnsemble):
-    """The graph maps [rows, width] to [members, rows]. Its bytes are stored as a tensor."""
+    """The graph maps [rows, width] to [members, rows]. Its bytes are stored as an array."""
 
     architecture: OnnxArchitecture
-    shared_graph: Tensor
+    persistent = ("shared_graph",)
 
     def __init__(self, architecture: OnnxArchitecture, features: Features) -> None:
         super().__init__(architecture, features)
-        graph = torch.zeros(architecture.graph_bytes, dtype=torch.uint8)
-        self.register_buffer("shared_graph", graph)
+        self.shared_graph = np.zeros(architecture.graph_bytes, dtype=np.uint8)
 
-    def forward(self, weights: Weights, encoded: Encoded, masks: Tensor | None = None) -> Tensor:
+    def forward(self, weights: Weights, encoded: Encoded, masks: None = None) -> np.ndarray:
         return run_graph(self._session, encoded[0][0])
 
     @cached_property
     def _session(self) -> Any:
-        return open_graph(self.shared_graph.numpy().tobytes())
+        return open_graph(self.shared_graph.tobytes())
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in super().__getstate__().items() if name != "_session"}
+        return {name: value for name, value in vars(self).items() if name != "_session"}
 
     @property
     def row_cost(self) -> int:
@@ -62,5 +60,5 @@ def open_graph(graph: bytes) -> Any:
     return onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
 
 
-def run_graph(session: Any, inputs: Tensor) -> Tensor:
-    return torch.from_numpy(session.run(None, {"x": inputs.contiguous().numpy()})[0])
+def run_graph(session: Any, inputs: np.ndarray) -> np.ndarray:
+    return session.run(None, {"x": np.ascontiguousarray(inputs)})[0]

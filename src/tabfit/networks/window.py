@@ -1,11 +1,10 @@
 """A residual MLP with several outputs, on inputs that are scaled already."""
 
 from itertools import pairwise
-
-import torch
-from torch import Tensor
+from typing import Any
 
 from tabfit.features.pipeline import Features
+from tabfit.layers.functional import Array, cast, linear, relu
 from tabfit.networks import Architecture, BatchedEnsemble, Encoded, ParamGroup, Weights
 
 # With Muon, the weights that Adam updates take a lower rate.
@@ -32,20 +31,20 @@ class WindowMlp(BatchedEnsemble):
             self.add_parameter(f"weight_{layer}", shape, group)
             self.add_parameter(f"bias_{layer}", (1, shape[1]), ParamGroup(ADAM_FACTOR))
 
-    def effective_weights(self, weights: Weights, dtype: torch.dtype = torch.float32) -> Weights:
-        return {name: weight.to(dtype) for name, weight in weights.items()}
+    def effective_weights(self, weights: Weights, dtype: Any = None) -> Weights:
+        return {name: cast(weight, dtype) for name, weight in weights.items()}
 
-    def forward(self, weights: Weights, encoded: Encoded, masks: Tensor | None = None) -> Tensor:
+    def forward(self, weights: Weights, encoded: Encoded, masks: Array | None = None) -> Array:
         """[members, rows, inputs] → [members, rows × outputs]."""
 
-        def linear(layer: int, x: Tensor) -> Tensor:
-            return torch.baddbmm(weights[f"bias_{layer}"], x, weights[f"weight_{layer}"])
+        def dense(layer: int, x: Array) -> Array:
+            return linear(x, weights[f"weight_{layer}"], weights[f"bias_{layer}"])
 
         hidden = encoded[0]
         for layer in range(self.depth):
-            output = linear(layer, hidden).relu_()
+            output = relu(dense(layer, hidden))
             hidden = output + hidden if layer and output.shape == hidden.shape else output
-        return linear(self.depth, hidden).float().flatten(1)
+        return cast(dense(self.depth, hidden), None).reshape(self.members, -1)
 
     @property
     def row_cost(self) -> int:

@@ -54,7 +54,7 @@ class Forecaster(Predictor):
         old = stored.observations(codes[known], np.array(-NEWEST), np.array(NEWEST))
         panel = Panel.of(static, old._replace(series=known[old.series]), given)
         spiked = self._blank_spikes(panel) if np.isfinite(given.y).any() else []
-        floors = self.network.floors_of(codes)
+        floors = self.network.floors[codes]
         floors[given.series[given.y < 0]] = -np.inf
         anchors = panel.first + 1
         anchors[known] = stored.ends(codes[known])

@@ -1,4 +1,4 @@
-"""A batch a core, which scales better than torch's threads within each small layer."""
+"""A batch a core, which scales better than threads within each small layer."""
 
 from collections import deque
 from collections.abc import Callable, Iterator
@@ -6,7 +6,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import chain, islice
 from typing import TypeVar
 
-import torch
+import pyarrow as pa
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -19,14 +19,11 @@ def in_parallel(work: Callable[[Item], Result], items: Iterator[Item]) -> Iterat
     if len(first) < 2:
         yield from map(work, first)
         return
-    cores = min(MOST_THREADS, threads := torch.get_num_threads())
+    cores = min(MOST_THREADS, pa.cpu_count())  # It heeds OMP_NUM_THREADS.
     pending: deque[Future[Result]] = deque()
-    try:
-        with ThreadPoolExecutor(cores, initializer=torch.set_num_threads, initargs=(1,)) as pool:
-            for item in chain(first, items):
-                pending.append(pool.submit(work, item))
-                if len(pending) > cores:
-                    yield pending.popleft().result()
-            yield from (future.result() for future in pending)
-    finally:
-        torch.set_num_threads(threads)
+    with ThreadPoolExecutor(cores) as pool:
+        for item in chain(first, items):
+            pending.append(pool.submit(work, item))
+            if len(pending) > cores:
+                yield pending.popleft().result()
+        yield from (future.result() for future in pending)

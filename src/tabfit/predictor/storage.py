@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from pkgutil import resolve_name
 
-import safetensors.torch
-from torch import nn
+import numpy as np
+import safetensors.numpy
 
 from tabfit.errors import TabfitError
 from tabfit.predictor.blend import Blend, BlendSpec
@@ -23,8 +23,8 @@ def save_predictor(predictor: Predictor, folder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     named = {"blend": predictor.blend, "new_subjects": predictor.new_subjects}
     blends = {name: blend for name, blend in named.items() if blend}
-    tensors = _as_module(blends).state_dict()
-    weights = safetensors.torch.save({name: t.contiguous() for name, t in tensors.items()})
+    tensors = _arrays(blends)
+    weights = safetensors.numpy.save({name: np.ascontiguousarray(t) for name, t in tensors.items()})
     # Through pydantic's JSON, so that the checksum is of what a reader will find.
     spec = json.loads(predictor.spec.model_dump_json())
     spec["blends"] = {name: json.loads(b.spec.model_dump_json()) for name, b in blends.items()}
@@ -54,7 +54,7 @@ def load_predictor(folder: Path) -> Predictor:
             f"The model in {folder} is damaged: {SPEC} or {WEIGHTS} is missing, cut short or "
             "changed. Fetch it again (`dvc checkout`, or from its run), or retrain."
         )
-    tensors = safetensors.torch.load(weights)
+    tensors = safetensors.numpy.load(weights)
     for older in range(version, FORMAT_VERSION):
         spec, tensors = MIGRATIONS[older](spec, tensors)
     blend_specs, model_spec = spec.pop("blends"), ModelSpec.model_validate(spec)
@@ -62,13 +62,19 @@ def load_predictor(folder: Path) -> Predictor:
         name: Blend.untrained(BlendSpec.model_validate(blend), model_spec.features)
         for name, blend in blend_specs.items()
     }
-    _as_module(blends).load_state_dict(tensors)
+    for name, array in _arrays(blends).items():
+        array[...] = tensors[name]
     architecture = blends["blend"].spec.parts["main"].architecture
     return resolve_name(architecture.predictor)(model_spec, **blends)
 
 
-def _as_module(blends: Mapping[str, Blend]) -> nn.Module:
-    return nn.ModuleDict({name: nn.ModuleDict(blend.networks) for name, blend in blends.items()})
+def _arrays(blends: Mapping[str, Blend]) -> dict[str, np.ndarray]:
+    return {
+        f"{case}.{part}.{name}": array
+        for case, blend in blends.items()
+        for part, network in blend.networks.items()
+        for name, array in network.state_dict().items()
+    }
 
 
 def _checksum(spec: object, weights: bytes) -> str:

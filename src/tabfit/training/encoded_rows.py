@@ -8,7 +8,8 @@ import torch
 from torch import Tensor
 
 from tabfit.features.dataset import Dataset
-from tabfit.networks import BatchedEnsemble, CategoricalEncoder, Encoded
+from tabfit.layers.categories import CategoricalEncoder
+from tabfit.networks import BatchedEnsemble, Encoded
 from tabfit.objectives import Objective
 from tabfit.training.schedule import Member
 
@@ -47,13 +48,10 @@ class EncodedRows:
         self.weight[rows] = weight / self.mean_count
         folds = [member.train for member in members] + [tuple(range(dataset.split.folds))]
         tables = target_encodings(dataset, self.y[rows], weight, network.encoder, folds)
-        self._tables, self.final_encoding = tables[:-1], tables[-1, -1]
+        self._tables, self.final_encoding = tables[:-1], tables[-1, -1].numpy()
+        self.device = torch.device("cpu")
         self._held: list[Tensor] = []
         self._position = np.empty(0, dtype=np.int32)
-
-    @property
-    def device(self) -> torch.device:
-        return self._network.encoder.target_encoding.device
 
     @property
     def room(self) -> int:
@@ -103,11 +101,11 @@ class EncodedRows:
         return wholes
 
     def _encode(self, rows: np.ndarray) -> list[Tensor]:
-        dataset = self._dataset
-        arrays = (dataset.take(rows), self.y[rows], self.weight[rows], dataset.fold[rows])
-        x, *entries = (torch.from_numpy(array).to(self.device) for array in arrays)
-        inputs, *rest = self._network.encode(x)
-        return [*entries, self._network.encoder.slots(x), inputs.to(self._dtype), *rest]
+        x, network = self._dataset.take(rows), self._network
+        entries = (self.y[rows], self.weight[rows], self._dataset.fold[rows])
+        inputs, *rest = map(torch.from_numpy, network.encode(x))
+        front = map(torch.from_numpy, (*entries, network.encoder.slots(x)))
+        return [part.to(self.device) for part in (*front, inputs.to(self._dtype), *rest)]
 
 
 def target_encodings(

@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 import torch
 from pytorch_lightning import LightningModule
-from torch import Tensor
+from torch import Tensor, nn
 
-from tabfit.networks import BatchedEnsemble, Encoded
+import tabfit.training.functional  # noqa: F401  It lets the networks take tensors.
+from tabfit.networks import BatchedEnsemble, Encoded, Weights
 from tabfit.objectives import Objective
 from tabfit.sampling import subsample
 from tabfit.training.callbacks import Curves
@@ -55,7 +56,10 @@ class EnsembleModule(LightningModule):
         self.steps_done = 0
         self.curves: list[Curves] = [{} for _ in models]
         self._losses: dict[str, Tensor] = {}
-        shape = (network.members, sum(weight[0].numel() for weight in network.parameters()))
+        self.params = nn.ParameterDict(
+            [(name, torch.tensor(weight)) for name, weight in network.weights.items()]
+        )
+        shape = (network.members, network.parameter_count // network.members)
         self.best = BestWeights(self.settings, self.schedule, len(models), shape)
         y = torch.from_numpy(data.encoded.y[subsample(data.rows.train[-1], SERIAL_ROWS)])
         self._loss_of_zero = objective.loss(torch.zeros_like(y), y).mean().item() + 1e-6
@@ -65,8 +69,15 @@ class EnsembleModule(LightningModule):
         )  # Under a log link, that is it.
 
     def configure_optimizers(self) -> BatchedOptimizer:
+        self.data.encoded.device = self.device
+        self.weights: Weights = dict(self.params.named_parameters())
+        self._constants = {
+            name: torch.from_numpy(array).to(self.device)
+            for name, array in self.network.constants.items()
+        }
         self.optimizer = BatchedOptimizer(
-            self.network,
+            self.weights,
+            self.network.param_groups,
             [model for model in self.models for _ in self.data.rows.members],
             self.schedule.usual_steps,
             self.averaging,
@@ -74,15 +85,30 @@ class EnsembleModule(LightningModule):
             self.compute_dtype,
         )
         self._show_lr()
-        self.weights = self.network.named_weights()
         self._learnt = [self.weights[name] for name in self.optimizer.learnt]
         self._step = GraphedStep(self.step) if self.device.type == "cuda" else self.step
         return self.optimizer
 
     def forward(self, encoded: Encoded, masks: Tensor | None = None) -> Tensor:
         """Raw outputs, [members, rows]."""
-        weights = self.network.effective_weights(self.weights, self.compute_dtype)
-        return self.network.forward(weights, encoded, masks)
+        return self.network.forward(self._effective(self.weights), encoded, masks)
+
+    @torch.no_grad()
+    def out_of_fold(self) -> np.ndarray:
+        """[members, padded rows]."""
+        weights = self._effective(self.weights)
+        blocks = self.data.blocks(self.data.padded(self.data.rows.out_of_fold))
+        pieces = [self.network.forward(weights, block.encoded).cpu() for block in blocks]
+        return torch.cat([torch.empty(self.network.members, 0), *pieces], dim=1).numpy()
+
+    def update_network(self) -> None:
+        """Copy the weights into the network's arrays."""
+        for name, array in self.network.weights.items():
+            array[...] = self.weights[name].numpy(force=True)
+
+    def _effective(self, weights: Weights) -> Weights:
+        dtype = None if self.compute_dtype == torch.float32 else self.compute_dtype
+        return self.network.effective_weights(weights | self._constants, dtype)
 
     def training_step(self, steps: Steps) -> None:
         self.optimizers().step(lambda: self.take_steps(steps))  # type: ignore[union-attr]
@@ -140,6 +166,7 @@ class EnsembleModule(LightningModule):
 
     def on_train_end(self) -> None:
         self.optimizer.values.copy_(self.best.weights)
+        self.update_network()
         # Left to the garbage collector, a CUDA graph could be freed during the next one's capture.
         self._step = self.step
 
@@ -193,11 +220,10 @@ class EnsembleModule(LightningModule):
     @torch.no_grad()
     def _measure(self, name: str, index: np.ndarray) -> None:
         """Each trial's mean loss with the weights at rest, over the rows of all its members."""
-        averaged = self.optimizer.unflatten(self.optimizer.averaged)
-        weights = self.network.effective_weights(averaged, self.compute_dtype)
+        weights = self._effective(self.optimizer.unflatten(self.optimizer.averaged))
         sums = torch.zeros(2, self.network.members, device=self.device)
         for block in self.data.blocks(index, for_training=index is self.data.train_index):
-            output = self.network(weights, block.encoded)
+            output = self.network.forward(weights, block.encoded)
             sums[0] += (self.objective.loss(output, block.y) * block.weight).sum(1)
             sums[1] += block.weight.sum(1)
         total, count = sums.view(2, len(self.models), -1).sum(2)

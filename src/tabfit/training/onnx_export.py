@@ -5,6 +5,7 @@ import logging
 import warnings
 from contextlib import redirect_stderr, redirect_stdout
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -34,8 +35,8 @@ def export_networks(networks: list[nn.Module], probe: Tensor, name: str) -> byte
         for node in (proto.graph, *proto.graph.node):  # They quote the user's source and paths.
             del node.metadata_props[:]
         session = open_graph(graph := proto.SerializeToString())
-        found = torch.cat([run_graph(session, part) for part in probe.tensor_split([1, 5])], dim=1)
-        agrees = torch.allclose(found, ensemble(probe), rtol=1e-3, atol=1e-3, equal_nan=True)
+        found = np.hstack([run_graph(session, part) for part in np.split(probe.numpy(), [1, 5])])
+        agrees = np.allclose(found, ensemble(probe).numpy(), rtol=1e-3, atol=1e-3, equal_nan=True)
     if not agrees:
         raise TabfitError(
             f"{name} gives a row another output in another batch, or when run again. In "

@@ -1,13 +1,13 @@
 """SGD, Adam, AdamW and Muon (Jordan et al., 2024), with a rate and a decay for each member."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from tabfit.networks import BatchedEnsemble, Weights
+from tabfit.networks import ParamGroup, Weights
 from tabfit.settings.schema import ModelSettings
 
 MOMENTUM = 0.9
@@ -38,16 +38,16 @@ class BatchedOptimizer(torch.optim.Optimizer):
 
     def __init__(
         self,
-        network: BatchedEnsemble,
+        weights: Weights,
+        groups: Mapping[str, ParamGroup],
         models: Sequence[ModelSettings],
         steps: int,
         averaging: float = 0,
         max_norm: float | None = None,
         dtype: torch.dtype = torch.float32,
     ) -> None:
-        self.algorithm, groups = models[0].optimizer, network.param_groups
+        self.algorithm = models[0].optimizer
         self._groups, self._max_norm, self._dtype = groups, max_norm, dtype
-        weights = network.named_weights()
         learnt = [name for name in weights if not groups[name].is_hyperparameter]
         self._matrices = [n for n in learnt if self.algorithm == "muon" and groups[n].is_matrix]
         self._others = [name for name in learnt if name not in self._matrices]
