@@ -86,6 +86,20 @@ def dataset(frame, *overrides, target="price"):
     )
 
 
+def run_onnx(model, frame):
+    """A file or bytes under ONNX Runtime, fed as docs/deployment.md says. [rows, outputs]."""
+    import onnxruntime
+
+    session, feed = onnxruntime.InferenceSession(model), {}
+    for given in session.get_inputs():
+        cells = frame[given.name.removesuffix("_input")]
+        if cells.dtype.kind == "M":
+            cells = (cells - pd.Timestamp(0)).dt.total_seconds()
+        is_text = given.type == "tensor(string)"
+        feed[given.name] = cells.to_numpy(object if is_text else float)
+    return np.column_stack(session.run(None, feed))
+
+
 def csv_frame(text):
     return pd.read_csv(io.StringIO(text), keep_default_na=False, dtype={"zone": str})
 

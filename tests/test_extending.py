@@ -14,7 +14,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from helpers import QUICK, ROOT, houses, runs, shell
+from helpers import QUICK, ROOT, houses, run_onnx, runs, shell
 
 import tabfit
 from tabfit import Regressor, TabfitError
@@ -87,6 +87,8 @@ def test_a_network_is_tracked_and_predicts_without_its_file(cli):
     assert run.data.metrics["test_rmse"] < 0.1 * run.data.metrics["baseline_mean_test_rmse"]
     assert run.data.metrics["test_coverage"] > 0.75
     assert run.data.params["model.network.width"] == "32"
+    cli("export", "--onnx", "model.onnx", "--model", "latest")
+    assert run_onnx("model.onnx", X) == pytest.approx(tabfit.load("latest").predict_frame(X), 1e-4)
     cli("promote")
     expected = tabfit.load("champion").predict(X)
     folder = Path("mlartifacts/models", run.data.tags["tabfit.model_id"], "artifacts")

@@ -106,6 +106,11 @@ def build_parser() -> argparse.ArgumentParser:
     evaluate.add_argument("--model", metavar="REF", help=REF)
     evaluate.add_argument("--json", action="store_true")
 
+    export = command("export", "cli.export", "Write a model and its features as one ONNX file.")
+    export.add_argument("--onnx", type=Path, required=True, metavar="FILE")
+    export.add_argument("--model", metavar="REF", help=REF)
+    export.add_argument("--level", type=float, help="of the intervals, such as 0.8")
+
     serve = command("serve", "cli.servers", "Answer MLflow's scoring protocol.")
     serve.add_argument("--model", metavar="REF", help=REF)
     ui = command("ui", "cli.servers", "Open MLflow's UI on the project's runs.")

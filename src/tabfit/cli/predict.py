@@ -23,7 +23,7 @@ from tabfit.tracking.references import load
 
 def predict(arguments: Namespace) -> None:
     if arguments.output:
-        _check_output(arguments.output, arguments.file, arguments.model)
+        check_output(arguments.output, arguments.file, arguments.model)
     reading, predictor = reading_settings(arguments), load(arguments.model)
     note(f"Using {predictor.spec.run_name} (run {predictor.spec.run_id}).")
     predictions = PredictionFile(predictor, arguments.level, arguments.explain, arguments.keep)
@@ -48,7 +48,7 @@ def predict(arguments: Namespace) -> None:
     note(*(source.notes.values() if source else ()), *predictions.notes())
 
 
-def _check_output(output: Path, file: str | None, model: str | None) -> None:
+def check_output(output: Path, file: str | None, model: str | None) -> None:
     """Refuse to replace a file that this command or the project's pipeline reads."""
     if file and output.is_file() and Path(file).exists() and output.samefile(file):
         raise TabfitError("The output would replace the input. Give it another name.")

@@ -10,6 +10,7 @@ from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
+from tabfit.arrays import in_pieces
 from tabfit.errors import counted
 from tabfit.features.pipeline import Features
 from tabfit.layers import Module, zeros
@@ -102,10 +103,7 @@ class BatchedEnsemble(Module):
     def predict_members(self, x: np.ndarray) -> np.ndarray:
         """`member_outputs`, a piece at a time."""
         size = max(FEWEST_PIECE_ROWS, PIECE_FLOATS // (self.members * self.row_cost))
-        outputs = np.empty((self.members, len(x)), dtype=np.float32)
-        for start in range(0, len(x), size):
-            outputs[:, start : start + size] = self.member_outputs(x[start : start + size])
-        return outputs
+        return in_pieces(lambda piece: (self.member_outputs(piece),), [x], size)[0]
 
     def member_outputs(self, x: np.ndarray) -> np.ndarray:
         """[rows, columns] → [members, rows]."""

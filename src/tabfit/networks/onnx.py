@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from tabfit.arrays import is_traced
 from tabfit.features.pipeline import Features
 from tabfit.networks import Architecture, BatchedEnsemble, Encoded, Weights
 
@@ -33,7 +34,11 @@ class OnnxEnsemble(BatchedEnsemble):
         self.shared_graph = np.zeros(architecture.graph_bytes, dtype=np.uint8)
 
     def forward(self, weights: Weights, encoded: Encoded, masks: None = None) -> np.ndarray:
-        return run_graph(self._session, encoded[0][0])
+        if is_traced(inputs := encoded[0][0]):
+            return inputs.apply_graph(self.shared_graph.tobytes(), (self.members, len(inputs)))
+        if not len(inputs):  # A user's graph need not take that.
+            return np.empty((self.members, 0), dtype=np.float32)
+        return run_graph(self._session, inputs)
 
     @cached_property
     def _session(self) -> Any:

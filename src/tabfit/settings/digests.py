@@ -21,7 +21,7 @@ STAGES = ("prepare", "featurize", "train", "evaluate")
 # for `prepare`, so a new one can cause a needless rerun, but never a stale result.
 FIRST_STAGE = {
     None: (
-        *("cli/*", "sweeps/*", "promotion/*", "estimator.py"),
+        *("cli/*", "sweeps/*", "promotion/*", "onnx_export/*", "estimator.py"),
         *("*/decay.py", "*/notebook.py", "*/monitoring.py"),
     ),
     "evaluate": (

@@ -22,7 +22,15 @@ LOADER = "tabfit_model"
 # The rest of the package travels with each model.
 NOT_CARRIED = (
     *("cli/", "sweeps/", "promotion/", "workflow/", "tracking/", "evaluation/"),
-    *("fitting/", "models/", "training/", "__main__.py", "estimator.py", "stages.py"),
+    *(
+        "fitting/",
+        "models/",
+        "training/",
+        "onnx_export/",
+        "__main__.py",
+        "estimator.py",
+        "stages.py",
+    ),
 )
 REQUIREMENTS = [
     *("charset-normalizer", "holidays", "mlflow", "numpy", "pandas", "pyarrow", "pydantic"),
