@@ -8,13 +8,16 @@ import pandas as pd
 
 def prepared(frame: pd.DataFrame) -> pd.DataFrame:
     """Peers get the made-up table's timestamp as tabfit does: as text, to be taken apart."""
+    frame = frame.drop(columns="target")
+    if "when" not in frame:
+        return frame
     when = pd.to_datetime(frame["when"], format="ISO8601")
     parts = {"elapsed": when.astype("int64"), "weekday": when.dt.weekday, "hour": when.dt.hour}
-    return frame.drop(columns=["when", "y"]).assign(**parts)
+    return frame.drop(columns="when").assign(**parts)
 
 
 def for_peers(frame: pd.DataFrame) -> pd.DataFrame:
-    """To fit on, with text marked as categories."""
+    """With text marked as categories, which is also what CatBoost predicts from most quickly."""
     features = prepared(frame)
     return features.astype(dict.fromkeys(features.select_dtypes("str").columns, "category"))
 

@@ -8,7 +8,7 @@ import subprocess
 import sys
 import time
 import urllib.request
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -24,6 +24,8 @@ ENVIRONMENT = os.environ | {
     "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
     "DVC_NO_ANALYTICS": "1",
 }
+# Installed packages have their bytecode, so a checkout should not be compiled at every start.
+ENVIRONMENT.pop("PYTHONDONTWRITEBYTECODE", None)
 
 
 class Timing(NamedTuple):
@@ -58,19 +60,24 @@ class Server(NamedTuple):
 
 
 @contextmanager
-def served(command: str, folder: Path) -> Iterator[Server]:
-    """`tabfit serve` or `tabfit ui`, on loopback."""
+def served(command: Sequence[object], folder: Path) -> Iterator[Server]:
+    """A command that takes --port, and listens on loopback."""
     with socket.create_server(("127.0.0.1", 0)) as listener:
         port = listener.getsockname()[1]
-    started, arguments = time.perf_counter(), ["tabfit", command, "--port", str(port)]
-    with subprocess.Popen(arguments, cwd=folder, env=ENVIRONMENT) as process:
+    started, arguments = time.perf_counter(), [*map(str, command), "--port", str(port)]
+    with (
+        (folder / "server.log").open("wb") as log,
+        psutil.Popen(arguments, cwd=folder, env=ENVIRONMENT, stdout=log, stderr=log) as process,
+    ):
         try:
             while not _answers(port):
-                assert process.poll() is None, f"tabfit {command} has stopped"
+                assert process.poll() is None, (folder / "server.log").read_text()
                 time.sleep(0.02)
             yield Server(port, time.perf_counter() - started)
         finally:
-            process.terminate()
+            with suppress(psutil.NoSuchProcess):  # MLflow's server runs in a child.
+                for member in [process, *process.children(recursive=True)]:
+                    member.terminate()
 
 
 def _answers(port: int) -> bool:

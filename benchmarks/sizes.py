@@ -78,9 +78,9 @@ def _seconds(work: Callable[..., object], *arguments: object) -> float:
 
 def _servers(folder: Path, table: Path) -> dict[str, float]:
     seconds = {}
-    with served("ui", folder) as server:
+    with served(["tabfit", "ui"], folder) as server:
         seconds["ui, until it answers"] = server.seconds
-    with served("serve", folder) as server:
+    with served(["tabfit", "serve"], folder) as server:
         seconds["serve, until it answers"] = server.seconds
         if table.stat().st_size <= MAX_BODY_BYTES:
             url = f"http://127.0.0.1:{server.port}/invocations"
@@ -93,7 +93,7 @@ def _servers(folder: Path, table: Path) -> dict[str, float]:
 
 def _python(table: Path) -> dict[str, float]:
     raw = pd.read_csv(table)
-    features, y, seconds = for_peers(raw), raw.pop("y"), {}
+    features, y, seconds = for_peers(raw.rename(columns={"y": "target"})), raw.pop("y"), {}
     for name, model, x in (
         ("Regressor", Regressor(), raw),
         ("CatBoost", catboost(features, 0).set_params(thread_count=-1), features),

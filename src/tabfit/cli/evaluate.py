@@ -73,7 +73,7 @@ def _training_run(predictor: Predictor) -> tuple[Store | None, Run | None]:
     """A bare model folder has neither."""
     if not (run_id := predictor.spec.run_id):
         return None, None
-    note(f"Using {predictor.spec.run_name} (run {run_id}).")
+    note(f"Using {predictor.spec.label}.")
     try:
         with store_errors():
             store = Store(create=False)

@@ -25,7 +25,7 @@ def predict(arguments: Namespace) -> None:
     if arguments.output:
         check_output(arguments.output, arguments.file, arguments.model)
     reading, predictor = reading_settings(arguments), load(arguments.model)
-    note(f"Using {predictor.spec.run_name} (run {predictor.spec.run_id}).")
+    note(f"Using {predictor.spec.label}.")
     predictions = PredictionFile(predictor, arguments.level, arguments.explain, arguments.keep)
     output, source = arguments.output, None
     if arguments.file is None:

@@ -26,10 +26,7 @@ def serve(arguments: Namespace) -> None:
     predictor = load(arguments.model)
     with listening_socket(arguments.host, arguments.port) as listener:
         address = f"http://{arguments.host}:{listener.getsockname()[1]}"
-        note(
-            f"Serving {predictor.spec.run_name} (run {predictor.spec.run_id}): POST "
-            f"{address}/invocations"
-        )
+        note(f"Serving {predictor.spec.label}: POST {address}/invocations")
         # The server's worker processes would otherwise import from the working folder first.
         os.environ["PYTHONSAFEPATH"] = "1"
         config = uvicorn.Config(

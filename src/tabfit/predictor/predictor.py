@@ -46,6 +46,11 @@ class ModelSpec(FrozenRecord):
     run_id: str | None = None
     run_name: str | None = None
 
+    @property
+    def label(self) -> str:
+        """For messages."""
+        return f"{self.run_name} (run {self.run_id})" if self.run_id else "a model without a run"
+
 
 class Batch(NamedTuple):
     cells: Cells

@@ -7,9 +7,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tabfit.reading.layout import Expected, Row, cell_kind, is_known
-from tabfit.reading.text import fold
+from tabfit.reading.text import fold, holds
 
 _TOTAL = r"(?i)^\s*((grand|sub)[ -]?)?(totals?|sum|summe|gesamt|合计|合計)\s*:?\s*$|\stotal:?\s*$"
+_TOTAL_LETTERS = (b"t", b"T", b"m", b"M", "合".encode())  # Each such word has one.
 _STATISTIC = re.compile(
     r"((overall|column|weighted) )?(averages?|avg|mean|median|count|(min|max)(imum)?|std|st ?dev|sd"
     r"|standard deviation|durchschnitt|mittelwert|moyenne|promedio|[øσ∅∑])\.?:?( (of|over|\().*)?"
@@ -75,6 +76,8 @@ def total_rows(cells: pa.Table, expected: Expected) -> np.ndarray:
     """Rows whose label says "total" and always stands apart, since Total can be a real category."""
     found = np.zeros(len(cells), dtype=bool)
     for column in cells.columns[:2]:
+        if not any(holds(chunk, *_TOTAL_LETTERS) for chunk in column.chunks):
+            continue
         labels = column.unique()
         for label in labels.filter(pc.match_substring_regex(labels, _TOTAL)).to_pylist():
             if not is_known(label, expected):
