@@ -86,11 +86,14 @@ def dataset(frame, *overrides, target="price"):
     )
 
 
-def run_onnx(model, frame):
+def run_onnx(model, frame, optimises=True):
     """A file or bytes under ONNX Runtime, fed as docs/deployment.md says. [rows, outputs]."""
     import onnxruntime
 
-    session, feed = onnxruntime.InferenceSession(model), {}
+    options = onnxruntime.SessionOptions()
+    if not optimises:
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    session, feed = onnxruntime.InferenceSession(model, options), {}
     for given in session.get_inputs():
         cells = frame[given.name.removesuffix("_input")]
         if cells.dtype.kind == "M":

@@ -46,7 +46,9 @@ def assert_exports(predictor, rows):
     expected, content = predictor.predict_frame(rows).to_numpy(), model.SerializeToString()
     # Near zero, the rounding of float32 is relative to the usual size.
     least = 1e-5 * np.median(np.abs(expected))
-    np.testing.assert_allclose(run_onnx(content, rows), expected, rtol=1e-4, atol=least)
+    for optimises in (True, False):
+        found = run_onnx(content, rows, optimises)
+        np.testing.assert_allclose(found, expected, rtol=1e-4, atol=least)
     return content
 
 
@@ -149,7 +151,7 @@ def test_categories_are_found_however_they_are_spelt():
     spellings = [
         *(change(level) for level in levels for change in (str, str.upper, str.lower, str.title)),
         *("  saint-E\u0301tienne   DU lac ", "Saint-Étienne", "Saint-Étienne du Lac a b c", "7"),
-        *("4.0", "4,00", "Men’s", "st", "YES.", "nan", "#N/A", " ", "😀"),
+        *("4.0", "4,00", "Men’s", "st", "Straße\xa0", "YES.", "nan", "#N/A", " ", "😀"),
     ]
     codes = np.resize(["m", "M", " M", "NaN", "x"], len(spellings))
     assert_exports(predictor, pd.DataFrame({"town": spellings, "code": codes}))

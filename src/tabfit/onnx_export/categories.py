@@ -10,7 +10,6 @@ import string
 import unicodedata
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
-from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -22,10 +21,11 @@ from tabfit.reading.text import fold
 # No key has spaces at its ends.
 UNSEEN = " unseen "
 ASCII_LOWER = str.maketrans(string.ascii_uppercase, string.ascii_lowercase)
+NO_BREAK_SPACE = "\N{NO-BREAK SPACE}"
 TYPOGRAPHY = (("'", "’"), ("-", "–"), ("ss", "ß"))
 CASES = (str, str.lower, str.upper, str.title, str.capitalize)
 # What may follow a key in a cell. The parser tells whether it then is the same category.
-ENDINGS, NUMBER_ENDINGS = (".",), ("0", ".0", ".00", ",0", ",00")
+ENDINGS, NUMBER_ENDINGS = (".", NO_BREAK_SPACE), ("0", ".0", ".00", ",0", ",00")
 # More alternatives than this can exceed the memory that RE2 gives a pattern.
 PATTERN_TERMS = 1000
 
@@ -86,9 +86,10 @@ def trace_levels(
         words = words.apply(
             "LabelEncoder", keys_strings=spelt, values_strings=plain, default_string=UNSEEN
         )
-    text = reduce(
-        lambda a, b: a.apply("StringConcat", _text(" ")).apply("StringConcat", b), words.T
-    )
+    # Along the last axis, as ONNX Runtime's `Gather` copies only the first of a block of strings.
+    text = words[:, 0]
+    for at in range(1, most + 1):
+        text = text.apply("StringConcat", _text(" ")).apply("StringConcat", words[:, at])
 
     key_of = dict(zip(map(joined, texts), parse(texts).texts(), strict=True))
     code_of = {key: code for code, key in enumerate(dict.fromkeys([UNSEEN, *key_of.values()]))}
@@ -105,7 +106,7 @@ def trace_levels(
 def _cells(text: str, keeps_case: bool) -> set[str]:
     """Ways to write a text that differ in more than the spelling of its words."""
     endings = ENDINGS + (NUMBER_ENDINGS if text[-1:].isdigit() and text[0] in "-0123456789" else ())
-    cells = {text, text.replace(" ", "\N{NO-BREAK SPACE}"), *(text + end for end in endings)}
+    cells = {text, text.replace(" ", NO_BREAK_SPACE), *(text + end for end in endings)}
     return cells | _spellings(text) if keeps_case else cells
 
 

@@ -33,7 +33,7 @@ def to_onnx(predictor: Predictor, level: float | None = None) -> onnx.ModelProto
     features, level, graph = predictor.features, predictor.level(level), Graph()
     for step in features.steps:
         if obstacle := step.export_obstacle:
-            raise TabfitError(f"{REFUSAL}: {obstacle}.")
+            raise TabfitError(f"{REFUSAL}: {obstacle}, or use `tabfit serve`.")
     cells = {column.name: _input(graph, column, predictor) for column in predictor.required}
     # A calendar of holidays warns of years that it does not cover.
     with warnings.catch_warnings(action="ignore"):

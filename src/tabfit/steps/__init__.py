@@ -185,7 +185,7 @@ class FeatureStep(Kind):
             return None
         return (
             f"it takes {listing(n for n in names if n not in self.required_columns) or 'values'} "
-            "from earlier rows. Use `tabfit serve`, or train with the earlier values as columns"
+            "from earlier rows. Train with the earlier values as columns"
         )
 
     @property

@@ -88,18 +88,13 @@ class EffectStep(FeatureStep):
     def export_obstacle(self) -> str | None:
         analyzers = (a for e in self.effects for lookup in e.lookups for a in lookup.analyzers)
         names = list(dict.fromkeys(a.column for a in analyzers if a.reads_words))
+        if not names:
+            return None
         if texts := [name for name in names if name in self.texts]:
-            return (
-                f"it reads the text of {listing(texts)}. Use `tabfit serve`, or train with the "
-                "text in data.drop"
-            )
+            return f"it reads the text of {listing(texts)}. Train with that in data.drop"
         return (
-            (
-                f"it reads the spelling of {listing(names)}. Use `tabfit serve`, or train with "
-                "features.id_effects=false"
-            )
-            if names
-            else None
+            f"it reads the words or letters of the levels of {listing(names)}. Train with "
+            "features.id_effects=false"
         )
 
     @cached_property
