@@ -11,8 +11,9 @@ run: .venv/installed
 	@cat results/summary.txt
 	@echo "(Run \`. .venv/bin/activate\` first, to have the tabfit and dvc commands.)"
 
+# Three workers keep two cores busy, as many tests wait for a server.
 test: .venv/installed
-	.venv/bin/pytest -n 2 --dist worksteal
+	.venv/bin/pytest -n 3 --dist worksteal
 
 lint: .venv/installed
 	.venv/bin/ruff check .
@@ -22,5 +23,5 @@ lint: .venv/installed
 
 .venv/installed: pyproject.toml constraints.txt
 	test -x .venv/bin/pip || $(PYTHON) -m venv .venv
-	.venv/bin/pip install --quiet --constraint constraints.txt --editable ".[dev,cluster]"
+	.venv/bin/pip install --quiet $(PIP_OPTIONS) --constraint constraints.txt --editable ".[dev,cluster]"
 	touch $@

@@ -117,8 +117,9 @@ def test_work_is_done_in_a_fork_or_else_here():
         assert result() is True
     with pytest.raises(ZeroDivisionError), meanwhile(lambda: 1 / 0) as result:
         result()
+    others = set(multiprocessing.active_children())
     with meanwhile(signal.pause):
-        (child,) = multiprocessing.active_children()
+        (child,) = set(multiprocessing.active_children()) - others
     assert not child.is_alive()
 
 
@@ -165,7 +166,7 @@ def test_an_archive_without_git_runs(checkout):
     assert "Test RMSE" in shell("dvc", "repro", cwd="unpacked")
 
 
-def test_the_readmes_project_from_init_to_a_clone(tmp_path, monkeypatch):
+def test_the_readmes_project_from_init_to_a_clone(tmp_path, cli, monkeypatch):
     houses().assign(no=range(240)).to_csv("houses.csv", index=False)
     houses(5, seed=1).drop(columns="price").to_csv("new.csv", index=False)
     section = (ROOT / "README.md").read_text(encoding="utf-8").split("## Your own table")[1]
@@ -173,8 +174,10 @@ def test_the_readmes_project_from_init_to_a_clone(tmp_path, monkeypatch):
         command = shlex.split(line, comments=True)
         if command[0] == "cd":
             monkeypatch.chdir(command[1])
-        elif command[1] not in ("ui", "serve"):  # These run until they are stopped.
+        elif command[0] != "tabfit":
             shell(*command)
+        elif command[1] not in ("ui", "serve"):  # These run until they are stopped.
+            cli(*command[1:])
     assert "a row counter" in Path("params.yaml").read_text()
     expected = shell("tabfit", "predict", tmp_path / "new.csv")
 

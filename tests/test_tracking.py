@@ -1,4 +1,5 @@
 import json
+import multiprocessing
 import os
 import re
 import shutil
@@ -8,7 +9,7 @@ import sys
 import threading
 import traceback
 from base64 import b64encode
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
@@ -33,7 +34,7 @@ from tabfit.cli.main import main
 from tabfit.terminal import printable
 from tabfit.tracking import mlflow_environment
 from tabfit.tracking.runs import RunLog
-from tabfit.tracking.store import Store
+from tabfit.tracking.store import Store, _create_database
 
 LONG = [
     "model=plain_mlp",
@@ -184,12 +185,19 @@ def test_a_deleted_experiment_is_named_before_training(project, cli):
     cli("train", fails="was deleted")
 
 
-def test_six_runs_start_at_once_without_a_store(project):
-    with ExitStack() as stack:
-        processes = [
-            stack.enter_context(background("tabfit", "train", "model=linear")) for _ in range(6)
-        ]
-        assert [process.wait(200) for process in processes] == [0] * 6
+def test_six_runs_start_at_once_without_a_store(project, monkeypatch, no_reports):
+    def train():
+        sys.exit(main(["train", "model=linear"]))
+
+    # Forks have the libraries loaded, so they reach the store together.
+    monkeypatch.setattr("tabfit.tracking.store._create_database", _create_database)
+    fork = multiprocessing.get_context("fork")
+    processes = [fork.Process(target=train, daemon=True) for _ in range(6)]
+    for process in processes:
+        process.start()
+    for process in processes:
+        process.join(200)
+    assert [process.exitcode for process in processes] == [0] * 6
     assert [(run.info.status, run.info.experiment_id) for run in runs()] == [("FINISHED", "1")] * 6
 
 
