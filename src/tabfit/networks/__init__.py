@@ -54,6 +54,18 @@ class ParamGroup(NamedTuple):
     """Learnt on validation rows, and not by the optimizer."""
 
 
+class FirstLayer(NamedTuple):
+    """Of one member, for some rows: its sums are `weight.T @ inputs + bias`."""
+
+    inputs: np.ndarray
+    """[inputs, rows]."""
+    weight: np.ndarray
+    bias: np.ndarray
+    """[units, 1]."""
+    sources: np.ndarray
+    """For each input, the one column of the matrix that it depends on."""
+
+
 class BatchedEnsemble(Module):
     """Independent networks of one shape, computed as one.
 
@@ -63,6 +75,8 @@ class BatchedEnsemble(Module):
     """
 
     persistent: ClassVar[tuple[str, ...]] = ("weights",)
+    is_additive: ClassVar[bool] = False
+    """Whether its output is a sum of one term for each column."""
 
     def __init__(self, architecture: Architecture, features: Features) -> None:
         self.architecture, self.features = architecture, features
@@ -113,6 +127,19 @@ class BatchedEnsemble(Module):
         """As `forward` takes it. A member axis of 1 stands for all."""
         inputs, *rest = self.encode(x)
         return self.encoder.with_target_encodings(inputs, x), *(part[None] for part in rest)
+
+    def first_layer(self, x: np.ndarray) -> FirstLayer | None:
+        """That of the first member, if it is known. With it, explaining is linear in the columns."""
+        return None
+
+    def from_first_layer(self, sums: np.ndarray) -> np.ndarray:
+        """The output of a single member: [units, rows] → [rows]."""
+        raise NotImplementedError
+
+    @cached_property
+    def apart(self) -> list[Self]:
+        """Each member as an ensemble of one."""
+        return [self.select([at], table) for at, table in enumerate(self.encoder.target_encoding)]
 
     @cached_property
     def final_weights(self) -> Weights:

@@ -4,7 +4,7 @@ import numpy as np
 
 from tabfit.features.pipeline import Features
 from tabfit.layers.functional import Array, linear
-from tabfit.networks import Architecture, BatchedEnsemble, Encoded, ParamGroup, Weights
+from tabfit.networks import Architecture, BatchedEnsemble, Encoded, FirstLayer, ParamGroup, Weights
 from tabfit.objectives import Objective
 from tabfit.reading.text import unused_name
 
@@ -15,6 +15,8 @@ class LinearArchitecture(Architecture):
 
 
 class Linear(BatchedEnsemble):
+    is_additive = True
+
     def __init__(self, architecture: Architecture, features: Features) -> None:
         super().__init__(architecture, features)
         self.add_parameter("weight", (self.encoder.width, 1), ParamGroup(decays=True))
@@ -22,6 +24,13 @@ class Linear(BatchedEnsemble):
 
     def forward(self, weights: Weights, encoded: Encoded, masks: Array | None = None) -> Array:
         return linear(encoded[0], weights["weight"], weights["bias"]).squeeze(2)
+
+    def first_layer(self, x: np.ndarray) -> FirstLayer:
+        inputs, weights = self.encode_for_members(x)[0][0].T, self.weights
+        return FirstLayer(inputs, weights["weight"][0], weights["bias"][0], self.encoder.sources)
+
+    def from_first_layer(self, sums: np.ndarray) -> np.ndarray:
+        return sums[0].copy()
 
     def coefficients(self, objective: Objective, member: int = 0) -> tuple[dict[str, float], float]:
         """One-hot columns count as 0 and 1."""

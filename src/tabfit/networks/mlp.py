@@ -11,7 +11,7 @@ from tabfit.layers import functional
 from tabfit.layers.embeddings import PiecewiseLinearEmbeddings
 from tabfit.layers.functional import Array, add_linear, cast, index_select, interpolate, linear
 from tabfit.layers.monotone import SEGMENTS, MonotoneEffects
-from tabfit.networks import Architecture, BatchedEnsemble, Encoded, ParamGroup, Weights
+from tabfit.networks import Architecture, BatchedEnsemble, Encoded, FirstLayer, ParamGroup, Weights
 
 Activation = Literal["silu", "relu", "gelu", "tanh", "sigmoid"]
 
@@ -74,6 +74,26 @@ class Mlp(BatchedEnsemble):
         """`masks` is [members, rows, all hidden units]."""
         curves = self.monotone and self.monotone.curves(weights, encoded[-1])
         return self._later_layers(weights, self._first_layer(weights, encoded), curves, masks)
+
+    def first_layer(self, x: np.ndarray) -> FirstLayer:
+        weights, encoded = self.final_weights, self.encode_for_members(x)
+        inputs, weight, sources = self._first_terms(weights, encoded)
+        bias = weights["bias_0"][0].T
+        if self.monotone:  # Its curves pass through as further units.
+            count = len(self.monotone.columns)
+            inputs = np.vstack([inputs, self.monotone.curves(weights, encoded[-1])[0].T])
+            weight, bias = np.pad(weight, (0, count)), np.pad(bias, [(0, count), (0, 0)])
+            np.fill_diagonal(weight[-count:, -count:], 1)
+            sources = np.append(sources, self.monotone.columns)
+        return FirstLayer(inputs, weight, bias, sources)
+
+    def from_first_layer(self, sums: np.ndarray) -> np.ndarray:
+        first, curves = sums[None, : self.sizes[1]].mT, sums[None, self.sizes[1] :].mT
+        return self._later_layers(self.final_weights, first, curves)[0]
+
+    def _first_terms(self, weights: Weights, encoded: Encoded) -> tuple[np.ndarray, ...]:
+        """The inputs, weight and sources of `FirstLayer`."""
+        return encoded[0][0].T, weights["weight_0"][0], self.encoder.sources
 
     def _first_layer(self, weights: Weights, encoded: Encoded) -> Array:
         return linear(encoded[0], weights["weight_0"], weights["bias_0"])
@@ -160,6 +180,11 @@ class EmbeddingMlp(Mlp):
         direct = linear(encoded[0], weights["direct"], weights["bias_0"])
         embedded = cast(self._embedded(weights, encoded[1]), direct.dtype)
         return add_linear(direct, embedded, weights["embedded"])
+
+    def _first_terms(self, weights: Weights, encoded: Encoded) -> tuple[np.ndarray, ...]:
+        inputs = np.vstack([encoded[0][0].T, self._embedded(weights, encoded[1])[0].T])
+        weight = np.vstack([weights["direct"][0], weights["embedded"][0]])
+        return inputs, weight, self.encoder.sources[self.constants["scale_of"]]
 
     def _embedded(self, weights: Weights, positions: Array) -> Array:
         """[members, rows, numbers] → [members, rows, numbers × channels]."""

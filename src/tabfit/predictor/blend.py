@@ -87,24 +87,34 @@ class Blend:
         added, network = normal_multiple(level) * variance**0.5, self.networks.get(ERROR_NETWORK)
         return stack([predictions, *intervals.bounds(found, network, level, added)])
 
+    def masked(self, x: np.ndarray) -> np.ndarray:
+        return np.where(np.isnan(self._stand_ins), x, self._stand_ins) if self.spec.masked else x
+
+    def network_inputs(self, x: np.ndarray) -> np.ndarray:
+        x, ends = self.masked(x), self.spec.extrapolation
+        return ends.inside(x) if ends and ends.holds_inputs else x
+
+    def mixed(self, outputs: Mapping[str, np.ndarray]) -> np.ndarray:
+        """The weighted mean of the networks' raw outputs."""
+        mean: Any = sum(
+            part.weight * part.bounded(outputs[name], self.spec.objective)
+            for name, part in self.spec.parts.items()
+        )
+        return mean.astype(np.float64)
+
     def _forward(self, x: np.ndarray) -> Forward:
         spec, column, beyond = self.spec, self.features.exposure_column, Beyond()
         exposure = 1.0 if column is None else x[:, column].astype(np.float64)
-        if spec.masked:
-            x = np.where(np.isnan(self._stand_ins), x, self._stand_ins)
+        x = self.masked(x)
         if (ends := spec.extrapolation) and may_hold(are_outside := ends.are_outside(x)):
-            inputs = ends.inside(x) if ends.holds_inputs else x
+            inputs = self.network_inputs(x)
             beyond = ends.beyond(x, raw := self._mean(inputs), are_outside)
         else:
             inputs, raw = x, self._mean(x)
         return Forward(spec.objective, self.features, inputs, raw + beyond.change, exposure, beyond)
 
     def _mean(self, x: np.ndarray) -> np.ndarray:
-        mean: Any = sum(
-            part.weight * part.bounded(self.networks[name].predict(x), self.spec.objective)
-            for name, part in self.spec.parts.items()
-        )
-        return mean.astype(np.float64)
+        return self.mixed({name: self.networks[name].predict(x) for name in self.spec.parts})
 
     @cached_property
     def _stand_ins(self) -> np.ndarray:

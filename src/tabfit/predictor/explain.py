@@ -1,38 +1,136 @@
-"""Each column's contribution to a prediction: sampled Shapley values."""
+"""Each column's contribution to a prediction: Shapley values, sampled by antithetic orders.
+
+Columns are switched from typical to actual one by one, and each is credited with the change.
+Whatever the order, the changes add up to the whole. An order and its reverse together share out
+every interaction of two columns exactly (Mitchell et al., 2022).
+"""
+
+import math
+from collections.abc import Iterator
 
 import numpy as np
 
+from tabfit.arrays import in_pieces
+from tabfit.networks import BatchedEnsemble, FirstLayer
+from tabfit.predictor.blend import Blend
 from tabfit.predictor.predictor import Predictor
 
-ORDERS = 4
-PIECE_FLOATS = 8_000_000
+PAIRS = 4
+PIECE_ROWS, PIECE_FLOATS = 1024, 2_000_000
 
 
 def explain(predictor: Predictor, x: np.ndarray) -> tuple[float, dict[str, np.ndarray]]:
-    """The typical row's prediction, and the contributions that lead from it to each row's.
+    """The typical row's prediction, and the contributions that lead from it to each row's."""
+    features = predictor.features
+    names, typical = features.origin_names, features.typical_row()[None]
+    base, contributions = predictor.outputs(typical)[0, 0], np.zeros((len(names), len(x)))
+    is_new = features.are_new_subjects(x) & bool(predictor.new_subjects)
+    for blend, rows in ((predictor.blend, ~is_new), (predictor.new_subjects, is_new)):
+        if blend and rows.any():
+            explainer = Explainer(blend, typical)
+            size = int(np.clip(PIECE_FLOATS // x.shape[1], 64, PIECE_ROWS))
+            (found,) = in_pieces(explainer.contributions, [x[rows]], size)
+            # New subjects have a model apart, whose typical row has another prediction.
+            found[features.origin_codes[len(features.inputs) - 1]] += explainer.base - base
+            contributions[:, rows] = found
+    return float(base), dict(zip(names, contributions, strict=True))
 
-    Columns are switched from typical to actual one by one, and each is credited with the change.
-    Whatever the order, the changes add up to the whole; several orders share out interactions.
+
+class Explainer:
+    """Each network is explained on its own scale, and then the blend of those explanations."""
+
+    def __init__(self, blend: Blend, typical: np.ndarray) -> None:
+        self._blend, self._typical = blend, typical
+        self._origins = blend.features.origin_codes
+        self._count = int(self._origins.max()) + 1
+        self.base = blend.outputs(typical, None, {})[0, 0]
+        start = blend.network_inputs(typical)
+        self._starts = {name: blend.networks[name].predict(start) for name in blend.spec.parts}
+        self._walks = {name: list(self._walks_of(name, start)) for name in blend.spec.parts}
+
+    def contributions(self, x: np.ndarray) -> tuple[np.ndarray]:
+        """[origins, rows], in the target's units."""
+        blend, inputs = self._blend, self._blend.network_inputs(x)
+        shares = {
+            name: sum(walk.contributions(inputs) for walk in walks) / len(walks)
+            for name, walks in self._walks.items()
+        }
+        ends, beyond = blend.spec.extrapolation, np.zeros((self._count, len(x)))
+        if ends and ends.holds_inputs:
+            at_edge = blend.mixed({n: self._starts[n] + s.sum(axis=0) for n, s in shares.items()})
+            for column, change, _ in ends.continued(blend.masked(x), at_edge):
+                beyond[self._origins[column]] += change
+
+        whole, total = blend.outputs(x, None, {}), np.zeros((self._count, len(x)))
+        for order in (orders := _orders(self._count, PAIRS, seed=0)):
+            sums = {n: self._starts[n] + s[order[:-1]].cumsum(axis=0) for n, s in shares.items()}
+            path = blend.spec.objective.predict(blend.mixed(sums) + beyond[order[:-1]].cumsum(0))
+            if (column := blend.features.exposure_column) is not None:
+                is_switched = np.maximum.accumulate(order[:-1] == self._origins[column])
+                path *= np.where(is_switched[:, None], x[:, column], self._typical[:, column])
+            total[order] += np.diff(path, axis=0, prepend=self.base, append=whole)
+        return (total / len(orders),)
+
+    def _walks_of(self, name: str, start: np.ndarray) -> Iterator["Walk"]:
+        """Each member takes other orders, so an ensemble averages over many at the cost of two."""
+        network = self._blend.networks[name]
+        if not network.first_layer(start):
+            yield Walk(network, start, self._origins, _orders(self._count, PAIRS, seed=0))
+            return
+        for seed, member in enumerate(network.apart):
+            pairs = 1 if network.is_additive else math.ceil(PAIRS / network.members)
+            yield FirstLayerWalk(member, start, self._origins, _orders(self._count, pairs, seed))
+
+
+class Walk:
+    """From the typical row to each row through any network, which predicts every step afresh."""
+
+    def __init__(
+        self,
+        network: BatchedEnsemble,
+        start: np.ndarray,
+        origins: np.ndarray,
+        orders: list[np.ndarray],
+    ) -> None:
+        self.network, self.start, self.origins, self.orders = network, start, origins, orders
+        self._first = network.predict(start)
+
+    def contributions(self, x: np.ndarray) -> np.ndarray:
+        """[origins, rows], on the scale of the raw output."""
+        total = np.zeros((len(self.orders[0]), len(x)))
+        for order, path in zip(self.orders, self.paths(x), strict=True):
+            total[order] += np.diff(path, axis=0, prepend=self._first.item())
+        return total / len(self.orders)
+
+    def paths(self, x: np.ndarray) -> Iterator[list[np.ndarray]]:
+        """For each order, the outputs after each switch."""
+        for order in self.orders:
+            turns = np.argsort(order)[self.origins]
+            steps = (np.where(turns <= turn, x, self.start) for turn in range(len(order)))
+            yield list(map(self.network.predict, steps))
+
+
+class FirstLayerWalk(Walk):
+    """Through one member. A switch adds its own terms to the first layer's sums, and only the
+    later layers run again. So a step costs the same however many columns there are.
     """
-    names, codes = predictor.features.origin_names, predictor.features.origin_codes
-    switches, typical = codes == np.arange(len(names))[:, None], predictor.features.typical_row()
-    random = np.random.default_rng(0)
-    orders = [random.permutation(len(names)) for _ in range(ORDERS)]
-    orders += [order[::-1] for order in orders]
-    base = float(predictor.outputs(typical[None])[0, 0])
 
-    contributions = np.zeros((len(names), len(x)))
-    size = max(1, PIECE_FLOATS // switches.size)
-    for start in range(0, len(x), size):
-        piece = x[start : start + size]
-        whole = predictor.outputs(piece)
-        for order in orders:
-            switched = np.logical_or.accumulate(switches[order[:-1]])
-            between = np.where(switched[:, None], piece, typical).reshape(-1, x.shape[1])
-            path = [
-                np.full_like(whole, base),
-                predictor.outputs(between).reshape(-1, len(piece)),
-                whole,
-            ]
-            contributions[order, start : start + size] += np.diff(np.concatenate(path), axis=0)
-    return base, dict(zip(names, contributions / len(orders), strict=True))
+    def paths(self, x: np.ndarray) -> Iterator[list[np.ndarray]]:
+        layer: FirstLayer = self.network.first_layer(np.concatenate([self.start, x]))  # type: ignore[assignment]
+        grouped = np.argsort(origins := self.origins[layer.sources], kind="stable")
+        inputs, weight = layer.inputs[grouped], layer.weight[grouped].T
+        first, changes = weight @ inputs[:, :1] + layer.bias, inputs[:, 1:] - inputs[:, :1]
+        ends = np.searchsorted(origins[grouped], np.arange(len(self.orders[0]) + 1)).tolist()
+        for order in self.orders:
+            sums, path = first.repeat(len(x), axis=1), []
+            for origin in order.tolist():
+                terms = slice(ends[origin], ends[origin + 1])
+                sums += np.dot(weight[:, terms], changes[terms])
+                path.append(self.network.from_first_layer(sums))
+            yield path
+
+
+def _orders(count: int, pairs: int, seed: int) -> list[np.ndarray]:
+    random = np.random.default_rng(seed)
+    orders = [random.permutation(count) for _ in range(pairs)]
+    return orders + [order[::-1] for order in orders]

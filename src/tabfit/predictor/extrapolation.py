@@ -1,5 +1,6 @@
 """What a prediction and its interval do beyond the range of the training rows."""
 
+from collections.abc import Iterator
 from functools import cached_property
 from typing import NamedTuple
 
@@ -69,23 +70,32 @@ class Extrapolation(FrozenRecord):
         """`at_edge` is the raw prediction for `inside(x)`, and some rows must be outside."""
         return Beyond(*where_rows(are_outside, lambda rows: self._beyond(x[rows], at_edge[rows])))
 
-    def _beyond(self, x: np.ndarray, at_edge: np.ndarray) -> np.ndarray:
-        """[3, rows], as in `Beyond`."""
-        spans = self._limits[2]
-        excess = (x - self.inside(x)).T[: len(spans)].astype(np.float64)
-        lengths = np.abs(excess)
-        change = variance = np.zeros(len(x))
-        for column in which_may_hold(lengths > 0):
+    def continued(
+        self, x: np.ndarray, at_edge: np.ndarray
+    ) -> Iterator[tuple[int, np.ndarray, np.ndarray]]:
+        """Each column that some row leaves, with what it adds to the output and its variance."""
+        excess, reached = self._excess(x), at_edge
+        for column in which_may_hold(excess != 0):
             if found := self._sloped.get(column):
                 terms = np.where(excess[column] > 0, found.high.terms, found.low.terms)
-                (slope, gain, slope_error, offset_error, reach), length = terms, lengths[column]
-                slope, followed = slope + gain * (at_edge + change), np.minimum(length, reach)
-                change = change + slope * followed
+                (slope, gain, slope_error, offset_error, reach), length = terms, abs(excess[column])
+                slope, followed = slope + gain * reached, np.minimum(length, reach)
                 of_slope = slope_error * length + np.abs(slope) * (length - followed)
                 of_offset = offset_error * np.minimum(10 * length / found.span, 1)
-                variance = variance + of_slope**2 + of_offset**2
-        distance = (lengths / spans[:, None]).max(axis=0)
+                yield column, slope * followed, of_slope**2 + of_offset**2
+                reached = reached + slope * followed
+
+    def _beyond(self, x: np.ndarray, at_edge: np.ndarray) -> np.ndarray:
+        """[3, rows], as in `Beyond`."""
+        change = variance = np.zeros(len(x))
+        for _, added, of_column in self.continued(x, at_edge):
+            change, variance = change + added, variance + of_column
+        distance = (abs(self._excess(x)) / self._limits[2][:, None]).max(axis=0)
         return stack([change * self.holds_inputs, variance, distance])
+
+    def _excess(self, x: np.ndarray) -> np.ndarray:
+        """[leading columns, rows]."""
+        return (x - self.inside(x)).T[: len(self._limits[0])].astype(np.float64)
 
     @cached_property
     def _sloped(self) -> dict[int, Range]:
