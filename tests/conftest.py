@@ -16,6 +16,7 @@ os.environ.update(
     DVC_NO_ANALYTICS="1",
     MLFLOW_LOGGING_LEVEL="CRITICAL",
     MLFLOW_DISABLE_TELEMETRY="true",
+    ORT_DISABLE_TELEMETRY="1",
     MLFLOW_SERVER_ENABLE_JOB_EXECUTION="false",
     PATH=f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
     **{f"GIT_{who}_NAME": "tests" for who in ("AUTHOR", "COMMITTER")},

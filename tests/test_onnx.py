@@ -14,9 +14,9 @@ import pytest
 from helpers import QUICK, ROOT, csv_frame, daily, houses, run_onnx
 
 from tabfit import Regressor, TabfitError
-from tabfit.onnx_export.graph import Graph
+from tabfit.tracing.graph import Graph
 from tabfit.onnx_export.model import to_onnx
-from tabfit.onnx_export.traced import ROWS, Traced, UntraceableError
+from tabfit.tracing.traced import ROWS, Traced, UntraceableError
 from tabfit.table.formulas import FUNCTIONS, Formula
 
 
@@ -205,8 +205,8 @@ def traced_and_run(function, **columns):
         for name in columns
     }
     graph.rows = next(iter(given.values())).apply("Shape").name
-    results = {f"y{at}": y.astype(float).name for at, y in enumerate(function(given))}
-    session = onnxruntime.InferenceSession(graph.model(results, "test").SerializeToString())
+    results = {f"y{at}": y.astype(float) for at, y in enumerate(function(given))}
+    session = onnxruntime.InferenceSession(graph.model(results))
     return session.run(None, columns)
 
 

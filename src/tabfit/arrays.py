@@ -1,4 +1,4 @@
-"""The shortcuts of prediction code, for NumPy's arrays and for the traced ones of `onnx_export`.
+"""The shortcuts of prediction code, for NumPy's arrays and for the traced ones of `tracing`.
 
 Prediction code is also run on arrays that have no values, and record what is done to them. It
 therefore assigns to no items, and looks at values only through these functions.

@@ -9,6 +9,8 @@ from typing import Any
 
 import numpy as np
 
+from tabfit.arrays import take
+
 # A NumPy array or a torch tensor.
 Array = Any
 
@@ -24,9 +26,9 @@ def linear(x: Array, weight: Array, bias: Array) -> Array:
 
 
 @singledispatch
-def add_linear(total: Array, x: Array, weight: Array) -> Array:
-    """`total + x @ weight`, which may overwrite `total`."""
-    return total + x @ weight
+def linear_of_two(x: Array, weight: Array, other: Array, other_weight: Array, bias: Array) -> Array:
+    """`linear` of two inputs side by side."""
+    return x @ weight + other @ other_weight + bias
 
 
 @singledispatch
@@ -54,10 +56,22 @@ def split(x: Array, at: int) -> tuple[Array, Array]:
 
 @singledispatch
 def interpolate(positions: Array, table: Array, slopes: Array) -> Array:
-    """Linearly, between the entries along the table's last axis. The other axes broadcast."""
-    entries = positions.astype(np.int64)
-    value, slope = (np.take_along_axis(part, entries, -1) for part in (table, slopes))
-    return value + slope * (positions - np.floor(positions))
+    """Linearly, in each number's table of [members, numbers, channels, entries].
+
+    [members, numbers, 1, rows] → [members, numbers, channels, rows]. In predicting, all members
+    share the positions, so one lookup fetches an entry for all of them.
+    """
+    (members, numbers, channels, count), places = slopes.shape, positions[0, :, 0]
+    below = places.astype(np.int64)
+    entries = below + np.arange(numbers)[:, None] * count
+
+    def look_up(part: np.ndarray) -> np.ndarray:
+        by_entry = part[..., :count].transpose(1, 3, 0, 2).reshape(-1, members * channels)
+        return take(by_entry, entries).mT
+
+    fractions = (places - below.astype(np.float32))[:, None]
+    values = look_up(table) + look_up(slopes) * fractions
+    return values.reshape(numbers, members, channels, places.shape[1]).transpose(1, 0, 2, 3)
 
 
 @singledispatch

@@ -4,7 +4,7 @@ Each other file in this package is one architecture, with the forward pass that 
 predicting use. It runs on torch's tensors or NumPy's arrays, and imports no torch.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any, ClassVar, NamedTuple, Self
 
@@ -18,13 +18,14 @@ from tabfit.layers.categories import CategoricalEncoder
 from tabfit.layers.functional import Array
 from tabfit.objectives import Objective
 from tabfit.records import Kind
+from tabfit.tracing.runtime import Compiled
 
 Weights = dict[str, Array]
 # The inputs, [members, rows, width], and whatever else a network derives from rows alone.
 Encoded = tuple[Array, ...]
 
 # Rows go through a network in pieces of about this many floats, which stay in the cache.
-PIECE_FLOATS = 800_000
+PIECE_FLOATS = 600_000
 # With fewer, a wide network spends its time on fetching weights.
 FEWEST_PIECE_ROWS = 128
 
@@ -32,8 +33,6 @@ FEWEST_PIECE_ROWS = 128
 class Architecture(Kind):
     """All that a saved model says about a network, besides its weights."""
 
-    requirements: ClassVar[tuple[str, ...]] = ()
-    """Packages that predicting needs for this kind only."""
     predictor: ClassVar[str] = "tabfit.predictor.predictor.Predictor"
     """The class that a saved model of this kind is loaded as."""
 
@@ -117,7 +116,11 @@ class BatchedEnsemble(Module):
     def predict_members(self, x: np.ndarray) -> np.ndarray:
         """`member_outputs`, a piece at a time."""
         size = max(FEWEST_PIECE_ROWS, PIECE_FLOATS // (self.members * self.row_cost))
-        return in_pieces(lambda piece: (self.member_outputs(piece),), [x], size)[0]
+        return in_pieces(lambda piece: (self._compiled(piece),), [x], size)[0]
+
+    @cached_property
+    def _compiled(self) -> Callable[[np.ndarray], np.ndarray]:
+        return Compiled(self.member_outputs, len(self.features.origins))
 
     def member_outputs(self, x: np.ndarray) -> np.ndarray:
         """[rows, columns] → [members, rows]."""

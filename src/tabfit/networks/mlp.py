@@ -1,6 +1,7 @@
 """The multilayer perceptron, with or without embeddings of its numbers in front."""
 
 from collections.abc import Callable
+from functools import cached_property
 from itertools import pairwise
 from typing import Any, Literal
 
@@ -9,9 +10,10 @@ import numpy as np
 from tabfit.features.pipeline import Features
 from tabfit.layers import functional
 from tabfit.layers.embeddings import PiecewiseLinearEmbeddings
-from tabfit.layers.functional import Array, add_linear, cast, index_select, interpolate, linear
+from tabfit.layers.functional import Array, cast, index_select, interpolate, linear
 from tabfit.layers.monotone import SEGMENTS, MonotoneEffects
 from tabfit.networks import Architecture, BatchedEnsemble, Encoded, FirstLayer, ParamGroup, Weights
+from tabfit.tracing.runtime import Compiled
 
 Activation = Literal["silu", "relu", "gelu", "tanh", "sigmoid"]
 
@@ -88,7 +90,14 @@ class Mlp(BatchedEnsemble):
         return FirstLayer(inputs, weight, bias, sources)
 
     def from_first_layer(self, sums: np.ndarray) -> np.ndarray:
-        first, curves = sums[None, : self.sizes[1]].mT, sums[None, self.sizes[1] :].mT
+        return self._compiled_later_layers(sums.T)
+
+    @cached_property
+    def _compiled_later_layers(self) -> Compiled:
+        return Compiled(self._from_sums, self.sizes[1] + len(self.architecture.monotone))
+
+    def _from_sums(self, sums: np.ndarray) -> np.ndarray:
+        first, curves = sums.T[None, : self.sizes[1]].mT, sums.T[None, self.sizes[1] :].mT
         return self._later_layers(self.final_weights, first, curves)[0]
 
     def _first_terms(self, weights: Weights, encoded: Encoded) -> tuple[np.ndarray, ...]:
@@ -177,9 +186,10 @@ class EmbeddingMlp(Mlp):
         return effective | {"table": table, "slopes": table[..., 1:] - table[..., :-1]}
 
     def _first_layer(self, weights: Weights, encoded: Encoded) -> Array:
-        direct = linear(encoded[0], weights["direct"], weights["bias_0"])
-        embedded = cast(self._embedded(weights, encoded[1]), direct.dtype)
-        return add_linear(direct, embedded, weights["embedded"])
+        embedded = cast(self._embedded(weights, encoded[1]), encoded[0].dtype)
+        return functional.linear_of_two(
+            encoded[0], weights["direct"], embedded, weights["embedded"], weights["bias_0"]
+        )
 
     def _first_terms(self, weights: Weights, encoded: Encoded) -> tuple[np.ndarray, ...]:
         inputs = np.vstack([encoded[0][0].T, self._embedded(weights, encoded[1])[0].T])

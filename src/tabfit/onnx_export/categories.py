@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from tabfit.onnx_export.traced import Traced
+from tabfit.tracing.traced import Traced
 from tabfit.reading.rows import Levels
 from tabfit.reading.text import fold
 

@@ -13,10 +13,9 @@ import pyarrow as pa
 
 import tabfit
 from tabfit.errors import TabfitError, listing
-from tabfit.onnx_export import operations  # noqa: F401
 from tabfit.onnx_export.categories import trace_levels
-from tabfit.onnx_export.graph import Graph
-from tabfit.onnx_export.traced import ROWS, Traced, UntraceableError
+from tabfit.tracing.graph import ROWS, Graph
+from tabfit.tracing.traced import Traced, UntraceableError
 from tabfit.predictor.predictor import Predictor
 from tabfit.reading import dates
 from tabfit.reading.frames import Frame
@@ -47,8 +46,10 @@ def to_onnx(predictor: Predictor, level: float | None = None) -> onnx.ModelProto
     if graph.refusals:
         outputs = np.where(reduce(np.logical_or, graph.refusals), np.nan, outputs)
 
-    values = (output.apply("Slice", [0], [-1]).name for output in outputs.astype(np.float64))
-    model = graph.model(dict(zip(predictor.output_names, values, strict=True)), "tabfit")
+    values = (output.apply("Slice", [0], [-1]) for output in outputs.astype(np.float64))
+    model = onnx.load_from_string(
+        graph.model(dict(zip(predictor.output_names, values, strict=True)))
+    )
     model.producer_name, model.producer_version = "tabfit", tabfit.__version__
     spec = predictor.spec
     about = {"run_id": spec.run_id, "run_name": spec.run_name, "target": predictor.schema.target}

@@ -11,6 +11,12 @@ from tabfit.layers import functional
 SMALL_BATCH = 32
 
 
+def _linear_of_two(
+    x: Tensor, weight: Tensor, other: Tensor, other_weight: Tensor, bias: Tensor
+) -> Tensor:
+    return torch.baddbmm(bias, x, weight).baddbmm_(other, other_weight)
+
+
 def _linear_output(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
     if x.dtype != torch.float32:  # bfloat16 would round the prediction to two or three digits.
         return (x * weight.mT).sum(2, dtype=torch.float32) + bias[:, 0]
@@ -28,7 +34,7 @@ def _interpolate(positions: Tensor, table: Tensor, slopes: Tensor) -> Tensor:
 
 ON_TENSORS: dict[Any, Callable[..., Any]] = {
     functional.linear: lambda x, weight, bias: torch.baddbmm(bias, x, weight),
-    functional.add_linear: Tensor.baddbmm_,
+    functional.linear_of_two: _linear_of_two,
     functional.linear_output: _linear_output,
     functional.cast: lambda x, dtype: x.to(dtype or torch.float32),
     functional.index_select: torch.index_select,

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from tabfit.errors import TabfitError
-from tabfit.networks.onnx import open_graph, run_graph
+from tabfit.tracing.runtime import Session
 from tabfit.user_code import user_code
 
 
@@ -34,8 +34,9 @@ def export_networks(networks: list[nn.Module], probe: Tensor, name: str) -> byte
         proto = program.model_proto
         for node in (proto.graph, *proto.graph.node):  # They quote the user's source and paths.
             del node.metadata_props[:]
-        session = open_graph(graph := proto.SerializeToString())
-        found = np.hstack([run_graph(session, part) for part in np.split(probe.numpy(), [1, 5])])
+        graph = proto.SerializeToString()
+        session = Session(lambda: graph)
+        found = np.hstack([session(part) for part in np.split(probe.numpy(), [1, 5])])
         agrees = np.allclose(found, ensemble(probe).numpy(), rtol=1e-3, atol=1e-3, equal_nan=True)
     if not agrees:
         raise TabfitError(

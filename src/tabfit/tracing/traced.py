@@ -9,14 +9,12 @@ from math import prod
 from typing import Any, NoReturn
 
 import numpy as np
-import onnx
 from numpy.lib.array_utils import normalize_axis_index
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
-from tabfit.onnx_export.graph import Graph, tensor_type
+from tabfit.tracing.graph import ROWS, Graph
+from tabfit.tracing.protobuf import TENSOR_TYPES
 
-# Stands for the number of rows in shapes. It is a prime, and larger than any axis of a model.
-ROWS = 1_000_003
 # By NumPy's function, ufunc or method of a ufunc, how it is recorded.
 OPERATIONS: dict[Any, Callable[..., Any]] = {}
 
@@ -63,7 +61,7 @@ class Traced(NDArrayOperatorsMixin):
 
     def apply_graph(self, graph: bytes, shape: Shape) -> "Traced":
         """Another ONNX graph, whose result has this shape."""
-        name = self.graph.inline(onnx.load_from_string(graph), self.name)
+        name = self.graph.inline(graph, self.name)
         return Traced(self.graph, name, shape, self.dtype)
 
     def refuse(self) -> int:
@@ -95,7 +93,7 @@ class Traced(NDArrayOperatorsMixin):
     def astype(self, dtype: Any, **_: Any) -> "Traced":
         if (dtype := np.dtype(dtype)) == self.dtype:
             return self.copy()
-        return self.apply("Cast", dtype=dtype, to=tensor_type(dtype))
+        return self.apply("Cast", dtype=dtype, to=TENSOR_TYPES[dtype])
 
     def copy(self, order: str = "C") -> "Traced":
         return Traced(self.graph, self.name, self.shape, self.dtype)

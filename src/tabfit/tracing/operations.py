@@ -12,7 +12,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from tabfit.arrays import find, take
-from tabfit.onnx_export.traced import OPERATIONS, Traced, UntraceableError, has_rows
+from tabfit.tracing.traced import OPERATIONS, Traced, UntraceableError, has_rows
 
 ARITHMETIC: dict[np.ufunc, str] = {
     **{np.subtract: "Sub", np.divide: "Div", np.power: "Pow", np.negative: "Neg"},
@@ -138,15 +138,9 @@ def _take(table: Traced, indices: Any, axis: int | None = None, mode: str = "rai
     index = index.astype(np.int64)
     index = {"raise": index, "clip": index.clip(0, size - 1), "wrap": index % size}[mode]
     shape = *table.shape[:axis], *index.shape, *table.shape[axis + 1 :]
+    if table.ndim == 1 and index.ndim:  # Three times as fast in ONNX Runtime.
+        return table.apply("GatherElements", index.ravel(), shape=[index.size]).reshape(shape)
     return table.apply("Gather", index, shape=shape, axis=axis)
-
-
-@_implements(np.take_along_axis)
-def _take_along_axis(table: np.ndarray, indices: Any, axis: int) -> np.ndarray:
-    """Of a constant table. `GatherElements` would not broadcast it."""
-    axis = normalize_axis_index(axis, table.ndim)
-    firsts = np.arange(table.size).reshape(table.shape).take([0], axis)
-    return take(table.ravel(), firsts + indices * prod(table.shape[axis + 1 :]))
 
 
 @_implements(np.concatenate)
