@@ -14,10 +14,10 @@ import pytest
 from helpers import QUICK, ROOT, csv_frame, daily, houses, run_onnx
 
 from tabfit import Regressor, TabfitError
-from tabfit.tracing.graph import Graph
 from tabfit.onnx_export.model import to_onnx
-from tabfit.tracing.traced import ROWS, Traced, UntraceableError
 from tabfit.table.formulas import FUNCTIONS, Formula
+from tabfit.tracing.graph import Graph
+from tabfit.tracing.traced import ROWS, Traced, UntraceableError
 
 
 def fitted(frame, *overrides, model="linear"):

@@ -132,7 +132,7 @@ class BatchedEnsemble(Module):
         return self.encoder.with_target_encodings(inputs, x), *(part[None] for part in rest)
 
     def first_layer(self, x: np.ndarray) -> FirstLayer | None:
-        """That of the first member, if it is known. With it, explaining is linear in the columns."""
+        """That of the first member, if known. It makes explaining linear in the columns."""
         return None
 
     def from_first_layer(self, sums: np.ndarray) -> np.ndarray:

@@ -14,9 +14,9 @@ from typing import Any
 
 import numpy as np
 
-from tabfit.tracing.traced import Traced
 from tabfit.reading.rows import Levels
 from tabfit.reading.text import fold
+from tabfit.tracing.traced import Traced
 
 # No key has spaces at its ends.
 UNSEEN = " unseen "

@@ -14,8 +14,6 @@ import pyarrow as pa
 import tabfit
 from tabfit.errors import TabfitError, listing
 from tabfit.onnx_export.categories import trace_levels
-from tabfit.tracing.graph import ROWS, Graph
-from tabfit.tracing.traced import Traced, UntraceableError
 from tabfit.predictor.predictor import Predictor
 from tabfit.reading import dates
 from tabfit.reading.frames import Frame
@@ -24,6 +22,8 @@ from tabfit.reading.rows import Levels
 from tabfit.reading.schema import Column, Schema
 from tabfit.reading.text import MISSING_CATEGORIES, unused_name
 from tabfit.settings.schema import ReadingSettings
+from tabfit.tracing.graph import ROWS, Graph
+from tabfit.tracing.traced import Traced, UntraceableError
 
 REFUSAL = "This model cannot be exported to ONNX"
 

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from tabfit.arrays import in_pieces
-from tabfit.networks import BatchedEnsemble, FirstLayer
+from tabfit.networks import BatchedEnsemble
 from tabfit.predictor.blend import Blend
 from tabfit.predictor.predictor import Predictor
 
@@ -52,7 +52,7 @@ class Explainer:
         """[origins, rows], in the target's units."""
         blend, inputs = self._blend, self._blend.network_inputs(x)
         shares = {
-            name: sum(walk.contributions(inputs) for walk in walks) / len(walks)
+            name: np.mean([walk.contributions(inputs) for walk in walks], axis=0)
             for name, walks in self._walks.items()
         }
         ends, beyond = blend.spec.extrapolation, np.zeros((self._count, len(x)))
@@ -65,9 +65,9 @@ class Explainer:
         for order in (orders := _orders(self._count, PAIRS, seed=0)):
             sums = {n: self._starts[n] + s[order[:-1]].cumsum(axis=0) for n, s in shares.items()}
             path = blend.spec.objective.predict(blend.mixed(sums) + beyond[order[:-1]].cumsum(0))
-            if (column := blend.features.exposure_column) is not None:
-                is_switched = np.maximum.accumulate(order[:-1] == self._origins[column])
-                path *= np.where(is_switched[:, None], x[:, column], self._typical[:, column])
+            if (at := blend.features.exposure_column) is not None:
+                is_switched = np.maximum.accumulate(order[:-1] == self._origins[at])
+                path *= np.where(is_switched[:, None], x[:, at], self._typical[:, at])
             total[order] += np.diff(path, axis=0, prepend=self.base, append=whole)
         return (total / len(orders),)
 
@@ -116,7 +116,8 @@ class FirstLayerWalk(Walk):
     """
 
     def paths(self, x: np.ndarray) -> Iterator[list[np.ndarray]]:
-        layer: FirstLayer = self.network.first_layer(np.concatenate([self.start, x]))  # type: ignore[assignment]
+        layer = self.network.first_layer(np.concatenate([self.start, x]))
+        assert layer is not None
         grouped = np.argsort(origins := self.origins[layer.sources], kind="stable")
         inputs, weight = layer.inputs[grouped], layer.weight[grouped].T
         first, changes = weight @ inputs[:, :1] + layer.bias, inputs[:, 1:] - inputs[:, :1]

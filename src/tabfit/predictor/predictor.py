@@ -113,11 +113,7 @@ class Predictor:
     @property
     def requirements(self) -> list[str]:
         """The packages that it needs beyond those that every model does."""
-        architectures = (part.architecture for part in self.blend.spec.parts.values())
-        needs = [a.requirements for a in architectures] + [
-            s.requirements for s in self.features.steps
-        ]
-        return sorted({name for names in needs for name in names})
+        return sorted({name for step in self.features.steps for name in step.requirements})
 
     @property
     def output_names(self) -> list[str]:

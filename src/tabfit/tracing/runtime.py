@@ -16,7 +16,7 @@ _opening = Lock()
 
 
 class Session:
-    """A graph of one input, `x`, and one output. It opens at the first call, also after pickling."""
+    """A graph of one input, `x`, and one output. It opens at its first call."""
 
     def __init__(self, graph: Callable[[], bytes]) -> None:
         self._graph, self._opened = graph, None

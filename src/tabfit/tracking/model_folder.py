@@ -34,7 +34,7 @@ NOT_CARRIED = (
 )
 REQUIREMENTS = [
     *("charset-normalizer", "holidays", "mlflow", "numpy", "pandas", "pyarrow", "pydantic"),
-    *("safetensors", "torch"),
+    *("onnxruntime", "safetensors"),
 ]
 README = """\
 # A tabfit model
