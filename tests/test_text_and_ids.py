@@ -18,7 +18,8 @@ from sklearn.linear_model import Ridge
 import tabfit
 from tabfit import Regressor, TabfitWarning
 from tabfit.reading.text import fold
-from tabfit.sparse.ngrams import CHARACTER_MARK, ngrams, split_words, without_term
+from tabfit.sparse.ngrams import CHARACTER_MARK, CHARACTER_WEIGHT, ngrams, without_term, words
+from tabfit.sparse.product import Product
 from tabfit.sparse.ridge import solve_ridge
 from tabfit.steps import TrainingSample
 
@@ -113,7 +114,7 @@ def test_a_prediction_does_not_depend_on_its_batch_and_blank_text_is_named():
 
 def test_the_report_names_the_words_and_the_model_stores_no_rare_one():
     frame = adverts()
-    frame.loc[:3, "notes"] += " Zyxwvu"
+    frame.loc[:3, "notes"] += " Zyxwvu Zyxwvus"
     frame.loc[:3, "price"] += 15
     frame["notes"] = frame["notes"].str.replace("oak", "<oak>")
     model = fitted(frame)
@@ -191,26 +192,38 @@ def test_ridge_equals_scikit_learns():
     random = np.random.default_rng(0)
     x = random_array((200, 50), density=0.1, format="csr", rng=random)
     y, weights = random.normal(5, 1, (200, 1)), random.integers(3, size=(200, 2))
-    for found, weight in zip(solve_ridge(x, y, weights, 2.0)[0].T, weights.T, strict=True):
-        assert found == pytest.approx(Ridge(2).fit(x.toarray(), y[:, 0], weight).coef_, abs=0.02)
+    spelling = random_array((50, 80), density=0.05, format="csr", rng=random)
+    for matrix, start in ((x, None), (Product(x, spelling), np.ones((80, 2), np.float32))):
+        solved = solve_ridge(matrix, y, weights, 2.0, start)[0]
+        for found, weight in zip(solved.T, weights.T, strict=True):
+            expected = Ridge(2).fit(matrix.tocsr().toarray(), y[:, 0], weight).coef_
+            assert found == pytest.approx(expected, abs=0.02)
 
 
 def terms_of(texts):
     matrix, terms = ngrams(texts)
-    return [{terms[at].as_py(): v for at, v in enumerate(row) if v} for row in matrix.toarray()]
+    return [
+        {terms[at].as_py(): v for at, v in enumerate(row) if v} for row in matrix.tocsr().toarray()
+    ]
 
 
 @hypothesis_settings(max_examples=20)
-@given(st.text("abé1 ", max_size=20).map(fold))
-def test_terms_equal_scikit_learns(text):
-    words = CountVectorizer(token_pattern=r"\w+", ngram_range=(1, 2)).build_analyzer()(text)
-    characters = CountVectorizer(analyzer="char_wb", ngram_range=(3, 5)).build_analyzer()(text)
-    assert set(terms_of([text])[0]) == {*words, *(CHARACTER_MARK + c for c in characters)}
+@given(st.lists(st.text("abé1 ", max_size=20).map(fold), min_size=1, max_size=3))
+def test_terms_equal_scikit_learns(texts):
+    of_words = CountVectorizer(token_pattern=r"\w+", ngram_range=(1, 2)).build_analyzer()
+    of_characters = CountVectorizer(analyzer="char_wb", ngram_range=(3, 5)).build_analyzer()
+    for text, found in zip(texts, terms_of(texts), strict=True):
+        marked = (
+            CHARACTER_MARK + c for word in set(text.split()) for c in set(of_characters(word))
+        )
+        halves = (Counter(set(of_words(text))), 1), (Counter(marked), CHARACTER_WEIGHT)
+        expected = {t: w * n / half.total() ** 0.5 for half, w in halves for t, n in half.items()}
+        assert found == pytest.approx(expected)
 
 
 @hypothesis_settings(max_examples=15)
 @given(st.lists(st.text(max_size=12).map(fold), min_size=1, max_size=3))
 def test_any_text_has_terms_of_its_own_and_each_word_can_be_cut_out(texts):
-    assert terms_of(texts)[-1] == terms_of(texts[-1:])[0]
-    for word in Counter(filter(None, split_words(texts[:1])[0].as_py())):
+    assert terms_of(["é", *texts])[-1] == terms_of(texts[-1:])[0]
+    for word in words(texts[:1]).terms.to_pylist():
         assert without_term(pa.array(texts[:1]), word)[0].as_py() != texts[0]

@@ -9,6 +9,7 @@ from scipy.sparse import csr_array, hstack
 from tabfit.reading.rows import Rows
 from tabfit.sampling import MIN_STORED_ROWS
 from tabfit.sparse.ngrams import Bag
+from tabfit.sparse.product import Product, Sparse
 from tabfit.sparse.terms import Analyzer, crossed
 
 MOST_TERMS = 50_000
@@ -16,7 +17,7 @@ MOST_COVARIATES, KNOTS = 24, 8
 
 
 class Design(NamedTuple):
-    x: csr_array
+    x: Sparse
     terms: list[str]
     scale: np.ndarray
     """What each term's column was multiplied by."""
@@ -34,15 +35,16 @@ class Designs:
         matrix, terms = _frequent(crossed(first, *others)) if others else first
         scale = np.ones(len(terms))
         if analyzers[0].unit == "ngrams" and len(terms):
-            shares = (matrix.T > 0) @ self._weight / self._weight.sum()
+            shares = (matrix.astype(bool).T @ self._weight / self._weight.sum()).clip(max=1)
             scale = 1 - np.log(shares)  # The inverse document frequency.
             scale /= np.average(scale, weights=shares)
-        return Design(csr_array(matrix.multiply(scale)), terms.to_pylist(), scale)
+            matrix = matrix.multiply(scale)
+        return Design(matrix, terms.to_pylist(), scale)
 
     def covariates(self, names: list[str], y: np.ndarray) -> csr_array:
         """A curve for each number and a mean for each level, of the columns that tell most."""
         blocks = [
-            self.of(Analyzer(column=name, unit="level")).x
+            self.of(Analyzer(column=name, unit="level")).x.tocsr()
             if name in self.rows.levels
             else _linear_splines(self.rows.values[name])
             for name in names
@@ -61,11 +63,22 @@ class Designs:
 
 def _frequent(bag: Bag) -> Bag:
     """Commonest first, then by spelling, so that the order tells nothing about any row."""
-    counts = np.bincount(bag.matrix.indices, minlength=len(bag.terms))
+    counts = _row_counts(bag.matrix)
     kept = np.flatnonzero(counts >= MIN_STORED_ROWS)
     kept = kept[pc.sort_indices(bag.terms.take(kept)).to_numpy()]
     kept = kept[np.argsort(-counts[kept], kind="stable")[:MOST_TERMS]]
     return Bag(bag.matrix[:, kept], bag.terms.take(kept))
+
+
+def _row_counts(matrix: Sparse) -> np.ndarray:
+    """Of each term. For a product, a count of MIN_STORED_ROWS or more may be too high."""
+    if not isinstance(matrix, Product):
+        return np.bincount(matrix.indices, minlength=matrix.shape[1])
+    left, right = matrix.left.astype(bool), matrix.right.astype(bool)
+    counts = _row_counts(left)
+    rare = np.flatnonzero(counts < MIN_STORED_ROWS)
+    counts[rare] = 0
+    return counts @ right + _row_counts(left[:, rare] @ right[rare])
 
 
 def _linear_splines(values: np.ndarray) -> csr_array:

@@ -5,6 +5,8 @@ from math import prod
 from typing import Any, Literal, Self
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from tabfit.arrays import find, take
 from tabfit.reading.rows import Rows
@@ -57,7 +59,7 @@ class Lookup(FrozenRecord):
         split = [term.split(PAIR_MARK) for term in self.terms]
         places = [[known[halves[at]] for halves in split] for at, known in enumerate(self.halves)]
         order = np.argsort(codes := self._code(list(np.array(places, dtype=np.intp))))
-        return codes[order], self._table[1][[*order, -1]]
+        return codes[order], self._table[[*order, -1]]
 
     def _embed_words(self, rows: Rows) -> np.ndarray:
         columns = [a.column for a in self.analyzers]
@@ -68,9 +70,7 @@ class Lookup(FrozenRecord):
         ends = np.flatnonzero(np.diff(lengths.cumsum() // PIECE_CHARACTERS)) + 1
         for index in np.split(np.arange(len(rows)), ends) if len(rows) else ():
             matrix, terms = bag_of(self.analyzers, rows.take(index))
-            places, table = self._table
-            found = np.array([places.get(term, -1) for term in terms.to_pylist()], dtype=int)
-            pieces.append(matrix @ table[found])
+            pieces.append(matrix @ self._weights_of(terms))
         return np.concatenate(pieces)
 
     @property
@@ -82,11 +82,21 @@ class Lookup(FrozenRecord):
         terms = (self.terms[at] for at in order if not self.terms[at][0].isspace())
         return [t for t in terms if " " not in t or all(word[0].isalnum() for word in t.split())]
 
+    def _weights_of(self, terms: pa.Array) -> np.ndarray:
+        places, stored = self._places
+        if len(terms) < len(stored) / 4:  # Arrow is quicker, but hashes `stored` at each call.
+            return self._table[[places.get(term, -1) for term in terms.to_pylist()]]
+        return self._table[pc.index_in(terms, stored).fill_null(-1).to_numpy()]
+
     @cached_property
-    def _table(self) -> tuple[dict[str, int], np.ndarray]:
-        """Each term's row in the weights, whose last row is zeros."""
-        weights = np.pad(np.array(self.weights).T, ((0, 1), (0, 0)))
-        return {term: at for at, term in enumerate(self.terms)}, weights
+    def _places(self) -> tuple[dict[str, int], pa.Array]:
+        """Each term's row in `_table`, for Python and for Arrow."""
+        return {term: at for at, term in enumerate(self.terms)}, pa.array(self.terms, pa.string())
+
+    @cached_property
+    def _table(self) -> np.ndarray:
+        """[terms, components], with a last row of zeros."""
+        return np.pad(np.array(self.weights).T, ((0, 1), (0, 0)))
 
 
 class Effect(FrozenRecord):

@@ -5,22 +5,31 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple, Self
 
 import numpy as np
-from scipy.sparse import csr_array, hstack
+
+from tabfit.sparse.product import Product, Sparse, side_by_side
 
 # The solver stops once a step would gain about this share of the loss that is left.
 MOST_ITERATIONS, TOLERANCE = 100, 1e-5
+# The n-grams of a word come together, so the diagonal understates the curvature of rare ones.
+DAMPING = 10
 PENALTY_STEP, MOST_PENALTY_STEPS = 2.5, 8
 # A gain counts from this many standard errors.
 SIGNIFICANT = 2.0
 
 
 def solve_ridge(
-    x: csr_array, y: np.ndarray, weight: np.ndarray, penalty: np.ndarray | float
+    x: Sparse,
+    y: np.ndarray,
+    weight: np.ndarray,
+    penalty: np.ndarray | float,
+    start: np.ndarray | None = None,
 ) -> tuple[np.ndarray, np.ndarray]:
     """One regression with an intercept for each column of `y` and `weight`, both [rows, fits].
 
     By preconditioned conjugate gradients; SciPy's take one system at a time, at several times the
-    cost. Returns the coefficients, [columns, fits], and the centred fitted values.
+    cost. `start` is a guess at the coefficients.
+
+    Returns the coefficients, [columns, fits], and the centred fitted values.
     """
     x, y, weight = x.astype(np.float32), y.astype(np.float32), weight.astype(np.float32)
     penalty, transposed = np.asarray(penalty, np.float32).reshape(-1, 1), x.T
@@ -32,11 +41,16 @@ def solve_ridge(
     def centred(values: np.ndarray) -> np.ndarray:
         return values - dot(shares, values)
 
-    diagonal = transposed.power(2) @ weight + penalty
-    residual = transposed @ (weight * centred(y))
-    coefficients, direction = np.zeros_like(residual), residual / diagonal
-    size, loss = dot(residual, direction), dot(weight, centred(y) ** 2)
-    least_loss = 1e-6 * loss
+    diagonal = transposed.power(2) @ weight + penalty * (DAMPING if isinstance(x, Product) else 1)
+    errors = centred(y)
+    least_loss = 1e-6 * dot(weight, errors**2)
+    coefficients = np.zeros_like(diagonal) if start is None else start.copy()
+    if start is not None:
+        errors = errors - centred(x @ start)
+    residual = transposed @ (weight * errors) - penalty * coefficients
+    direction = residual / diagonal
+    size = dot(residual, direction)
+    loss = dot(weight, errors**2) + dot(penalty * coefficients, coefficients)
     for _ in range(MOST_ITERATIONS):
         if (size <= TOLERANCE * np.maximum(loss, least_loss)).all():
             break
@@ -52,11 +66,11 @@ def solve_ridge(
 
 
 def solve_blocks(
-    blocks: list[csr_array], penalties: list[float], y: np.ndarray, weight: np.ndarray
+    blocks: list[Sparse], penalties: list[float], y: np.ndarray, weight: np.ndarray
 ) -> list[np.ndarray]:
     """The coefficients of each block in one joint regression."""
     widths = [block.shape[1] for block in blocks]
-    x = hstack(blocks, format="csr")
+    x = side_by_side(blocks)
     coefficients, _ = solve_ridge(x, y, weight, np.repeat(penalties, widths))
     return np.split(coefficients, np.cumsum(widths)[:-1])
 
@@ -88,8 +102,9 @@ class Folds(NamedTuple):
 
 
 class Block(NamedTuple):
-    x: csr_array
+    x: Sparse
     penalty: float
+    coefficients: np.ndarray
     fitted: np.ndarray
 
 
@@ -102,18 +117,20 @@ class AdditiveModel:
     """[rows, fits]."""
     blocks: Mapping[Hashable, Block] = field(default_factory=dict)
 
-    def with_block(self, key: Hashable, x: csr_array, penalty: float) -> Self:
+    def with_block(self, key: Hashable, x: Sparse, penalty: float) -> Self:
         """With the block added, or fitted again. The search for its penalty starts at `penalty`."""
-        y = self.residuals + (self.blocks[key].fitted if key in self.blocks else 0)
+        earlier = self.blocks.get(key)
+        y = self.residuals + (earlier.fitted if earlier else 0)
 
-        def tried(penalty: float) -> tuple[float, Block]:
-            fitted = solve_ridge(x, y, self.folds.training, penalty)[1]
-            return self.folds.loss(y - fitted), Block(x, penalty, fitted)
+        def tried(penalty: float, near: Block | None) -> tuple[float, Block]:
+            start = near.coefficients if near else None
+            block = Block(x, penalty, *solve_ridge(x, y, self.folds.training, penalty, start))
+            return self.folds.loss(y - block.fitted), block
 
-        loss, best = tried(penalty)
+        loss, best = tried(penalty, earlier)
         for factor in (PENALTY_STEP, 1 / PENALTY_STEP):
             for _ in range(MOST_PENALTY_STEPS):
-                next_loss, block = tried(best.penalty * factor)
+                next_loss, block = tried(best.penalty * factor, best)
                 if next_loss >= loss * (1 - 1e-5):
                     break
                 loss, best = next_loss, block
@@ -130,9 +147,9 @@ class AdditiveModel:
     def or_better(self, other: Self) -> Self:
         return other if self.folds.improves(self.residuals, other.residuals) else self
 
-    def promise(self, x: csr_array) -> float:
+    def promise(self, x: Sparse) -> float:
         """How alike the residuals of rows that share terms are: a score test, as a z-score."""
         errors = self.folds.held_out(self.residuals) * self.folds.weight
-        squares = x.T.power(2) @ errors**2
+        squares = x.tocsr().T.power(2) @ errors**2
         spread = np.sqrt(2 * (squares**2).sum())
         return float((((x.T @ errors) ** 2).sum() - squares.sum()) / spread) if spread else 0.0

@@ -122,7 +122,7 @@ def _as_partner(designs: Designs, name: str) -> Iterator[Analyzer]:
 
 def _factor_penalty(designs: Designs, pair: Analyzers, model: AdditiveModel) -> float | None:
     """The best one on the last fold, if the product of the two ids gains anything there."""
-    left, right = (designs.of(level).x for level in pair)
+    left, right = (designs.of(level).x.tocsr() for level in pair)
     if not (left.nnz and right.nnz):
         return None
     folds, before = model.folds, model.residuals

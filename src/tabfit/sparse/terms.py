@@ -80,8 +80,8 @@ def bag_of(analyzers: Sequence[Analyzer], rows: Rows) -> Bag:
 
 def crossed(left: Bag, right: Bag) -> Bag:
     """A term for each pair of terms that a row has: the row-wise Kronecker product."""
-    entries, width = left.matrix.tocoo(), np.int64(max(1, len(right.terms)))
-    partners = right.matrix[entries.row].tocoo()
+    entries, width = left.matrix.tocsr().tocoo(), np.int64(max(1, len(right.terms)))
+    partners = right.matrix.tocsr()[entries.row].tocoo()
     codes, pairs = pd.factorize(entries.col[partners.row] * width + partners.col)
     matrix = csr_array(
         (entries.data[partners.row] * partners.data, (entries.row[partners.row], codes)),
