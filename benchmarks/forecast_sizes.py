@@ -16,15 +16,15 @@ from common import save, timed
 DAYS, HORIZON = 730, 28
 
 
-def sales(path: Path, series: int) -> None:
+def sales(path: Path, series: int, days: int = DAYS) -> None:
     """Counts of many sizes, with a weekly and a yearly season and a wandering level."""
-    random, day = np.random.default_rng(0), np.arange(DAYS)
-    logs = random.normal(3, 2, (series, 1)) + random.normal(0, 0.01, (series, DAYS)).cumsum(1)
+    random, day = np.random.default_rng(0), np.arange(days)
+    logs = random.normal(3, 2, (series, 1)) + random.normal(0, 0.01, (series, days)).cumsum(1)
     logs += random.normal(0, 0.2, (series, 7))[:, day % 7]
     logs += random.normal(0, 0.2, (series, 1)) * np.sin(2 * np.pi * day / 365.25)
     names = pa.array([f"Item{number}" for number in range(series)])
     columns = {
-        "item": names.take(np.arange(series).repeat(DAYS)),
+        "item": names.take(np.arange(series).repeat(days)),
         "date": np.tile(np.datetime64("2029-01-01") + day, series),
         "units": random.poisson(np.exp(logs)).ravel(),
     }
