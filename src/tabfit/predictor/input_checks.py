@@ -34,6 +34,8 @@ class Findings:
     """Of the levels that are gaps."""
     bins: dict[str, np.ndarray] = field(default_factory=dict)
     """For each column, how many rows of a sample fall into each bin of its profile."""
+    short: tuple[Rows, np.ndarray] | None = None
+    """Too few rows to tell drift by, which get their bins only if others came before."""
 
 
 def tolerated_ranges(profiles: Mapping[str, Profile]) -> np.ndarray:
@@ -63,8 +65,10 @@ class InputChecks:
             if (levels := rows.levels.get(origin)) and origin not in self._total.examples:
                 codes = np.unique(levels.codes[gaps])[:3]
                 found.examples[origin] = [levels.keys[code] or "(blank)" for code in codes]
-        if len(rows) + self._total.rows >= FEWEST_ROWS:
+        if len(rows) >= FEWEST_ROWS:
             found.bins = self._bins(rows, matrix.x)
+        else:
+            found.short = rows, matrix.x
         return found
 
     def add(self, found: Findings) -> None:
@@ -74,7 +78,8 @@ class InputChecks:
         total.examples = found.examples | total.examples
         _add_counts(total.outside, found.outside)
         _add_counts(total.gaps, found.gaps)
-        _add_counts(total.bins, found.bins)
+        is_due = total.rows >= FEWEST_ROWS
+        _add_counts(total.bins, self._bins(*found.short) if found.short and is_due else found.bins)
 
     def _outside(self, rows: Rows) -> dict[str, int]:
         if not self._profiles:

@@ -7,7 +7,6 @@ from functools import partial
 from typing import Any
 
 import anyio
-import pyarrow as pa
 from anyio import to_process, to_thread
 from starlette.applications import Starlette
 from starlette.requests import ClientDisconnect, Request
@@ -21,6 +20,7 @@ from tabfit.reading.columnar import as_texts
 from tabfit.reading.delimited import DelimitedFile
 from tabfit.reading.json_rows import Records, json_numbers
 from tabfit.reading.layout import check_unique
+from tabfit.reading.schema import Kind
 from tabfit.reading.source import Source
 from tabfit.settings.schema import ReadingSettings
 from tabfit.terminal import note
@@ -93,8 +93,6 @@ class Scorer:
     def __init__(self, predictor: Predictor) -> None:
         self._predictor = predictor
         self._reading = ReadingSettings(columns=predictor.schema.headerless_names)
-        columns = (*predictor.required, *predictor.optional)
-        self._numbers = {c.name for c in columns if (c.kind, c.form) == ("number", "plain")}
 
     def answer(self, body: bytes | bytearray, is_csv: bool) -> Response:
         predictor, reading = self._predictor, self._reading
@@ -104,7 +102,7 @@ class Scorer:
             source = DelimitedFile(NAME, open_bytes, reading, predictor.expected)
         else:
             records = _records(body)
-            source = Records(NAME, lambda: records, self._cells)
+            source = Records(NAME, lambda: records, _cells)
         if not source.columns:
             raise TabfitError(f"{NAME} has no rows.")
         outputs, warnings = predictor.answer(source, reading, predictor.level(None))
@@ -113,10 +111,11 @@ class Scorer:
             raise TabfitError(f"{NAME} has no rows.")
         return JSONResponse({"predictions": rows} | ({"warnings": warnings} if warnings else {}))
 
-    def _cells(self, name: str, values: list[Any]) -> pa.Array:
-        """Text, as in a file of JSON, but for numbers that would only be read back as they are."""
-        numbers = json_numbers(values) if name in self._numbers else None
-        return as_texts(values) if numbers is None else numbers
+
+def _cells(values: list[Any], wanted: Kind | None) -> Any:
+    """Text, as in a file of JSON, but for numbers that would only be read back as they are."""
+    numbers = json_numbers(values) if wanted == "number" else None
+    return as_texts(values) if numbers is None else numbers
 
 
 def _records(body: bytes | bytearray) -> list[dict[str, Any]]:

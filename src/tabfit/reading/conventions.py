@@ -6,7 +6,7 @@ folder, then what the model stored at fit. If none of them tells, the user is as
 
 import re
 from collections import ChainMap
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from itertools import chain
 from typing import Any, TypeVar
 
@@ -31,10 +31,16 @@ class Conventions:
     """
 
     def __init__(
-        self, source: Source, schema: Schema, reading: ReadingSettings, kinds: Mapping[str, Kind]
+        self,
+        source: Source,
+        schema: Schema,
+        reading: ReadingSettings,
+        columns: Sequence[Column],
+        names: Mapping[str, str],
     ) -> None:
-        """`kinds` has the kind of each column that is read, by its name in this source."""
-        self._source, self._schema, self._reading, self._kinds = source, schema, reading, kinds
+        """`columns` are those that are read, and `names` has their names in this source."""
+        self._source, self._schema, self._reading = source, schema, reading
+        self._columns, self._names = columns, names
         self.decimals: dict[str, str] = {}
         self.orders: dict[str, bool] = {}
         self._proven: dict[Kind, dict[Any, str]] = {}
@@ -46,8 +52,9 @@ class Conventions:
     def parts(self) -> list["Conventions"]:
         """Those of each file of the source."""
         for source in self._source.parts[len(self._parts) :]:
-            self._parts.append(Conventions(source, self._schema, self._reading, self._kinds))
-            self._parts[-1]._folder = self
+            part = Conventions(source, self._schema, self._reading, self._columns, self._names)
+            part._folder = self
+            self._parts.append(part)
         return self._parts
 
     def decimal(self, name: str, batch: Cells, counts_thousands: bool) -> str:
@@ -143,9 +150,9 @@ class Conventions:
     ) -> dict[Answer, str]:
         """Those of the first batch that has any, among these and then the source's."""
         if kind not in self._proven:
-            names = [name for name in self._kinds if self._kinds[name] == kind]
+            names = [self._names[column.name] for column in self._columns if column.kind == kind]
             for cells in chain(batches, self._source.batches()):
-                texts = (name for name in names if cells[name].type == pa.string())
+                texts = (name for name in names if isinstance(cells[name], pa.StringArray))
                 proven = {_proof(cells[name], proofs): name for name in texts}
                 proven.pop(None, None)
                 self._proven[kind] = proven

@@ -36,6 +36,7 @@ MONTHS = {
     if spelling != "jui"  # June or July.
 } | {"mrz": 3}
 FIRST_YEAR = 1950
+_TO_TIMESTAMPS = pc.CastOptions(pa.timestamp("us"))  # Making them takes longer than one cell.
 
 # Shared by Python and Arrow.
 _STAMP = (
@@ -168,9 +169,9 @@ def parse_dates(
     """The clock as it was written. `day_first` is asked only if some cell depends on it."""
     if not missing:
         with suppress(pa.ArrowInvalid):
-            if len(cells) > 20:
-                cells[:20].cast(pa.timestamp("us"))  # Failing on a whole column is slow.
-            return from_timestamps(cells.cast(pa.timestamp("us")))
+            if len(cells) > 20:  # Failing on a whole column is slow.
+                pc.call_function("cast", [cells[:20]], _TO_TIMESTAMPS)
+            return from_timestamps(pc.call_function("cast", [cells], _TO_TIMESTAMPS))
 
     def day(text: str) -> float:
         if fold(text) in missing:

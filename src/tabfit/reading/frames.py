@@ -17,11 +17,12 @@ from tabfit.reading.json_rows import Records, column_of_key, json_numbers
 from tabfit.reading.layout import checked_names
 from tabfit.reading.limits import MAX_SPARSE_CELLS, batch_rows, check_limit
 from tabfit.reading.schema import Kind
-from tabfit.reading.source import Cells, Source
+from tabfit.reading.source import Cells, Source, Wanted
 
 NAME = "The table"
 # Enough to outweigh what each batch costs, and few enough for every core to get some.
 THREAD_ROWS = 25_000
+STRING, QUICK_TO_ENCODE = pa.string(), (pa.LargeStringArray, pa.DictionaryArray)
 
 
 def as_frame(X: Any) -> pd.DataFrame:
@@ -90,9 +91,9 @@ class Frame(Source):
         for arrays in self._slices(batch_rows(len(self.columns))):
             yield {name: _array_cells(array) for name, array in arrays.items()}
 
-    def pending_batches(self, kinds: Mapping[str, Kind]) -> Iterator[Callable[[], Cells]]:
+    def pending_batches(self, kinds: Wanted) -> Iterator[Callable[[], Cells]]:
         def convert(arrays: dict[str, Any]) -> Cells:
-            return {n: _array_cells(arrays[n], kind == "category") for n, kind in kinds.items()}
+            return {name: _array_cells(arrays[name], kind) for name, kind in kinds.items()}
 
         size = min(THREAD_ROWS, batch_rows(len(kinds)))
         return (partial(convert, arrays) for arrays in self._slices(size))
@@ -112,7 +113,7 @@ def as_source(X: Any, array_names: Callable[[int], list[str]]) -> Source:
         X = [X]
     # Making a DataFrame, even of a DataFrame, takes longer than predicting a row.
     if isinstance(X, list) and X and all(isinstance(row, dict) for row in X):
-        return Records(NAME, lambda: X, lambda _, values: _list_cells(values))
+        return Records(NAME, lambda: X, _list_cells)
     if isinstance(X, pd.DataFrame):
         return Frame(X if X.index.dtype.kind in "iu" else as_frame(X))
     frame = as_frame(X)
@@ -145,20 +146,19 @@ def _labels(columns: pd.Index) -> list[Any]:
     return columns.tolist()
 
 
-def _list_cells(values: list[Any]) -> pa.Array:
+def _list_cells(values: list[Any], wanted: Kind | None) -> Any:
     """As in a DataFrame that is made of them."""
-    if (numbers := json_numbers(values)) is not None:
-        return numbers
     if all(type(value) is str for value in values):
-        return pa.array(values, pa.string())
-    return _array_cells(_values(pd.Series(values)))
+        return pa.array(values, STRING)
+    numbers = json_numbers(values)
+    return _array_cells(_values(pd.Series(values)) if numbers is None else numbers, wanted)
 
 
-def _array_cells(array: Any, may_be_encoded: bool = False) -> pa.Array:
-    """`may_be_encoded` lets a Categorical keep its codes, which saves comparing its texts."""
+def _array_cells(array: Any, wanted: Kind | None = None) -> Any:
+    """Given the kind that is wanted, as `pending_batches` may have them."""
     kind = array.dtype
     if isinstance(kind, np.dtype) and kind.kind in "fiu":
-        return pa.array(array)
+        return array if wanted == "number" else pa.array(array)
     if isinstance(kind, pd.SparseDtype):
         return _array_cells(array.to_dense())
     if isinstance(kind, pd.PeriodDtype):
@@ -166,8 +166,8 @@ def _array_cells(array: Any, may_be_encoded: bool = False) -> pa.Array:
     with suppress(pa.ArrowException, OverflowError, TypeError):
         cells = pa.array(array, from_pandas=True)
         if isinstance(cells, pa.ChunkedArray):
-            cells = cells.combine_chunks()
-        if may_be_encoded and isinstance(cells, pa.DictionaryArray):
+            cells = cells.chunk(0) if cells.num_chunks == 1 else cells.combine_chunks()
+        if wanted == "category" and isinstance(cells, QUICK_TO_ENCODE):
             return cells
         # Arrow would move times of several zones into the first one's.
         is_zoned = isinstance(cells, pa.TimestampArray) and kind == np.dtype(object)

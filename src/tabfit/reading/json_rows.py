@@ -3,21 +3,24 @@
 import json
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import lru_cache, partial
 from itertools import islice
 from types import NoneType
 from typing import IO, Any
 
-import pyarrow as pa
+import numpy as np
 
 from tabfit.errors import TabfitError
 from tabfit.reading.columnar import as_texts
 from tabfit.reading.delimited import read_lines
 from tabfit.reading.layout import checked_names
 from tabfit.reading.limits import MAX_COLUMNS, MAX_JSON_CHARACTERS, batch_rows, check_limit
-from tabfit.reading.source import Cells, Source
+from tabfit.reading.schema import Kind
+from tabfit.reading.source import Cells, Source, Wanted
 from tabfit.reading.text import name_key
 
-INTEGER, FLOAT = pa.int64(), pa.float64()
+NUMBER_TYPES = {int, float, NoneType}
+_name_key = lru_cache(1024)(name_key)  # One row after another comes with the same keys.
 
 
 class Records(Source):
@@ -27,9 +30,9 @@ class Records(Source):
         self,
         name: str,
         records: Callable[[], Iterable[Mapping[str, object]]],
-        as_cells: Callable[[str, list[Any]], pa.Array] = lambda _, values: as_texts(values),
+        as_cells: Callable[[list[Any], Kind | None], Any] = lambda values, _: as_texts(values),
     ) -> None:
-        """`as_cells` is given a column's name and its values."""
+        """`as_cells` is given a column's values and, by `pending_batches`, its kind."""
         super().__init__(name)
         self._records, self._as_cells = records, as_cells
         self._names = column_of_key(records(), name)
@@ -37,22 +40,32 @@ class Records(Source):
         self.columns = checked_names(self._keys, name)
 
     def batches(self) -> Iterator[Cells]:
+        return (self._cells(batch, dict.fromkeys(self.columns)) for batch in self._lists())
+
+    def pending_batches(self, kinds: Wanted) -> Iterator[Callable[[], Cells]]:
+        wanted = dict.fromkeys(self.columns) | dict(kinds)  # The others may be copied to a file.
+        return (partial(self._cells, batch, wanted) for batch in self._lists())
+
+    def _lists(self) -> Iterator[list[Mapping[str, object]]]:
         records = iter(self._records())
         if len(self._keys) < len(self._names):
             records = ({self._names[key]: row[key] for key in row} for row in records)
         while batch := list(islice(records, batch_rows(len(self.columns)) // 4 + 1)):
-            yield {
-                name: self._as_cells(name, [record.get(key) for record in batch])
-                for name, key in zip(self.columns, self._keys, strict=True)
-            }
+            yield batch
+
+    def _cells(self, batch: list[Mapping[str, object]], kinds: Wanted) -> Cells:
+        return {
+            name: self._as_cells([record.get(key) for record in batch], kinds[name])
+            for name, key in zip(self.columns, self._keys, strict=True)
+        }
 
 
-def json_numbers(values: list[Any]) -> pa.Array | None:
+def json_numbers(values: list[Any]) -> np.ndarray | None:
     """The values as numbers, if they are nothing but numbers and blanks."""
-    if (types := set(map(type, values))) <= {int, float, NoneType} and types != {NoneType}:
+    if (types := set(map(type, values))) <= NUMBER_TYPES and types != {NoneType}:
         try:
-            return pa.array(values, FLOAT if float in types else INTEGER)
-        except (pa.ArrowInvalid, OverflowError):  # Too long for their type.
+            return np.array(values, np.int64 if types == {int} else np.float64)
+        except OverflowError:
             return None
     return None
 
@@ -65,7 +78,7 @@ def column_of_key(records: Iterable[Mapping[Any, Any]], where: str) -> dict:
     for record in records:
         if record.keys() != previous:
             previous = record.keys()
-            names |= {key: name_key(str(key)) for key in record if key not in names}
+            names |= {key: _name_key(str(key)) for key in record if key not in names}
             check_limit("columns", len(names), MAX_COLUMNS, where)
             if len(set(names.values())) < len(names):
                 counts = Counter(names[key] for key in record)

@@ -37,6 +37,7 @@ from tabfit.reading.turns import Turns
 from tabfit.settings.schema import ReadingSettings
 
 SPELLINGS = 100_000  # A forecast names every series as it was written.
+TEXTS = (pa.StringArray, pa.LargeStringArray)
 TIMES = (pa.TimestampArray, pa.DurationArray)
 PART_RANGES = {
     "year": (1500, 2499),
@@ -66,7 +67,7 @@ class ColumnParser:
         """
         self.source, self._extra = source, [column.name for column in extra]
         optional = (*optional, *extra)
-        self.source_names = find_names((c.name for c in (*required, *optional)), source.columns)
+        self.source_names = find_names([c.name for c in (*required, *optional)], source.columns)
         if absent := [column.name for column in required if column.name not in self.source_names]:
             raise TabfitError(
                 f"{source.name} lacks the column{'s' * (len(absent) > 1)} {listing(absent)}. "
@@ -81,12 +82,11 @@ class ColumnParser:
         numbers = filter(None, map(parse_either_way, self._missing))
         self._words = dict.fromkeys(self._missing, math.nan)
         self._missing_numbers = [number.value for number in numbers]
-        self._kinds = {self.source_names[c.name]: c.kind or "number" for c in self._columns}
         self._notes_habits = notes_habits
         self._keys: dict[bool, dict[str, str]] = {False: {}, True: {}}
         self.spellings: dict[str, dict[str, str]] = {}
         self.zones: dict[str, set[str | None]] = {}
-        self.conventions = Conventions(source, schema, reading, self._kinds)
+        self.conventions = Conventions(source, schema, reading, self._columns, self.source_names)
 
     def batches(self) -> Iterator[tuple[Cells, Rows]]:
         for part in self.parts():
@@ -104,10 +104,11 @@ class ColumnParser:
                 self._gather(part)
             return cells, rows
 
-        turns = Turns()
+        turns, names = Turns(), self.source_names
+        wanted = {names[c.name]: c.kind if c.form == "plain" else None for c in self._columns}
         for part in self.parts():
             with naming_damage(part.source.name):
-                for read in part.source.pending_batches(self._kinds):
+                for read in part.source.pending_batches(wanted):
                     yield turns.add(partial(parse, part, read))
 
     def parts(self) -> Iterator[Self]:
@@ -148,7 +149,7 @@ class ColumnParser:
 
     def _categories(self, column: Column, cells: pa.Array) -> Levels:
         codes, values = distinct(cells)
-        if not isinstance(values, pa.StringArray):
+        if not isinstance(values, TEXTS):
             values = simplified(values)
             if values.type == pa.float32() and not self._is_version_1:
                 values = values.cast(pa.string()).cast(pa.float64())  # 0.7, not 0.699999988.
@@ -185,9 +186,11 @@ class ColumnParser:
 
     def _numbers(self, column: Column, name: str, batch: Cells) -> np.ndarray:
         cells, has_sign = batch[name], None
-        if isinstance(cells, TIMES):
+        if isinstance(cells, np.ndarray):
+            values = cells
+        elif isinstance(cells, TIMES):
             return self._durations(column, cells)
-        if not isinstance(cells, pa.StringArray):
+        elif not isinstance(cells, pa.StringArray):
             values = cells.to_numpy(zero_copy_only=False)
         elif column.form == "month name":
             return map_distinct(cells, _month_number)

@@ -18,6 +18,8 @@ from tabfit.settings.schema import ReadingSettings
 
 # Columns by name: text, or the numbers, timestamps and durations of a format that has them.
 Cells = dict[str, pa.Array]
+# The columns that are parsed, each with its kind unless it is written in a special form.
+Wanted = Mapping[str, Kind | None]
 
 
 class Source:
@@ -45,10 +47,11 @@ class Source:
         """From the start, however often it is called."""
         raise NotImplementedError
 
-    def pending_batches(self, kinds: Mapping[str, Kind]) -> Iterator[Callable[[], Cells]]:
+    def pending_batches(self, kinds: Wanted) -> Iterator[Callable[[], Cells]]:
         """For each batch, the rest of the work of reading it, which another thread may do.
 
-        Only the columns of `kinds` are sure to be there, and a category may be dictionary encoded.
+        Only the columns of `kinds` are sure to be there. To spare a conversion, a number's cells
+        may be a NumPy array, and a category's any type of Arrow's.
         """
         return (cells.copy for cells in self.batches())
 
