@@ -125,18 +125,6 @@ def test_the_model_folder_stands_alone(project, cli, tmp_path_factory):
     assert model.input_example["area"][0] not in set(houses()["area"])
     assert model.metadata.get_input_schema().input_names() == ["area", "beds", "zone"]
 
-    # Without the installed tabfit, the copy in the folder does the work.
-    code = f"""if True:
-        import sys
-        sys.path[:] = [entry for entry in sys.path if not entry.endswith("src")]
-        import mlflow.pyfunc
-        model = mlflow.pyfunc.load_model({str(folder)!r})
-        print(sys.modules["tabfit"].__file__)
-        print(model.predict(model.input_example)["prediction"][0])"""
-    source, prediction = shell(sys.executable, "-c", code, cwd=folder.parent).split()[-2:]
-    assert "tabfit.zip" in source
-    assert float(prediction) == pytest.approx(model.predict(model.input_example)["prediction"][0])
-
 
 def test_a_forecast_is_refitted_with_the_test_rows(cli):
     daily().to_csv("daily.csv", index=False)

@@ -138,10 +138,13 @@ class FeatureStep(Kind):
 
     order: ClassVar[int]
     """Steps with a lower one come first in the feature matrix."""
-    requirements: ClassVar[tuple[str, ...]] = ()
-    """The packages that it needs to predict, beyond those that every model does."""
     is_exclusive: ClassVar[bool] = False
     """If so, and it fits, no later step is tried."""
+
+    @property
+    def requirements(self) -> tuple[str, ...]:
+        """The packages that it needs to predict, beyond those that every model does."""
+        return ()
 
     @classmethod
     def fit(cls, sample: TrainingSample) -> Self | None:

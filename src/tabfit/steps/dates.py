@@ -134,6 +134,10 @@ class DateStep(FeatureStep):
 
     calendars: list[Calendar]
 
+    @property
+    def requirements(self) -> tuple[str, ...]:
+        return ("holidays",) if any(calendar.holidays for calendar in self.calendars) else ()
+
     @classmethod
     def fit(cls, sample: TrainingSample) -> Self | None:
         settings, is_forecast = sample.settings.features, sample.prepared.split.is_forecast

@@ -30,11 +30,14 @@ class Derived(FrozenRecord):
 
 class DerivedStep(FeatureStep):
     order = 1
-    requirements = ("simpleeval",)
 
     formulas: Annotated[list[Derived], Field(max_length=MOST_FORMULAS)]
     dates: list[str]
     """These columns count as days since 1970."""
+
+    @property
+    def requirements(self) -> tuple[str, ...]:
+        return ("simpleeval",)
 
     @classmethod
     def fit(cls, sample: TrainingSample) -> Self | None:

@@ -34,12 +34,15 @@ WINSORISED = 0.002
 
 class EffectStep(FeatureStep):
     order = 8
-    requirements = ("scipy",)
 
     effects: list[Effect]
     texts: list[str]
     """The columns of free text among them."""
     covariate_penalty: float
+
+    @property
+    def requirements(self) -> tuple[str, ...]:
+        return ("scipy",)
 
     @classmethod
     def fit(cls, sample: TrainingSample) -> Self | None:

@@ -49,6 +49,10 @@ class SeriesStep(FeatureStep):
     unused: list[str] = []
     drops_outliers: bool
 
+    @property
+    def requirements(self) -> tuple[str, ...]:
+        return ("holidays",) if self.calendar.holidays else ()
+
     @classmethod
     def fit(cls, sample: TrainingSample) -> Self | None:
         split, settings, rows = sample.prepared.split, sample.settings.features, sample.rows

@@ -21,19 +21,15 @@ from tabfit.settings.digests import package_sources
 LOADER = "tabfit_model"
 # The rest of the package travels with each model.
 NOT_CARRIED = (
-    *("cli/", "sweeps/", "promotion/", "workflow/", "tracking/", "evaluation/"),
-    *(
-        "fitting/",
-        "models/",
-        "training/",
-        "onnx_export/",
-        "__main__.py",
-        "estimator.py",
-        "stages.py",
-    ),
+    *("cli/", "sweeps/", "promotion/", "workflow/", "tracking/", "evaluation/", "fitting/"),
+    *("models/", "training/", "onnx_export/", "__main__.py", "estimator.py", "stages.py"),
+    *("predictor/server", "settings/compose", "settings/conf", "settings/naming"),
+    *("settings/overrides", "settings/params", "settings/protected", "settings/tracking"),
+    *("settings/user_stages", "settings/yaml_files"),
 )
+# mlflow-skinny loads and serves models; it lacks the tracking server and its libraries.
 REQUIREMENTS = [
-    *("charset-normalizer", "holidays", "mlflow", "numpy", "pandas", "pyarrow", "pydantic"),
+    *("charset-normalizer", "mlflow-skinny", "numpy", "pandas", "pyarrow", "pydantic"),
     *("onnxruntime", "safetensors"),
 ]
 README = """\
