@@ -46,9 +46,9 @@ class Scaler:
         """[features, rows], which is overwritten → the scaled values, and which were missing."""
         missing = ~((values >= self._low) & (values <= self._high))
         if may_hold(missing):
-            values = np.where(missing, self.median, values)
+            np.copyto(values, self.median, where=missing)
         if self._is_flag is not None:
-            values = np.where(self._is_flag, missing, values)
+            np.copyto(values, missing, where=self._is_flag)
         if curves := self._curves:
             rows = enumerate(values)
             values = stack([np.interp(v, *curves[at]) if at in curves else v for at, v in rows])

@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 from pydantic import SerializeAsAny
 
-from tabfit.arrays import may_hold, stack
+from tabfit.arrays import in_pieces, may_hold, stack
 from tabfit.features.pipeline import Features
 from tabfit.networks import Architecture, BatchedEnsemble
 from tabfit.objectives import Objective
@@ -25,6 +25,8 @@ from tabfit.records import FrozenRecord
 
 # The name, among a blend's networks, of the one that predicts the size of its errors.
 ERROR_NETWORK = "spread"
+# So many rows are worked on at a time, so that their temporary arrays stay in the cache.
+PIECE_ROWS = 16_384
 
 
 class Part(FrozenRecord):
@@ -79,6 +81,15 @@ class Blend:
         self, x: np.ndarray, level: float | None, gaps: Mapping[str, np.ndarray]
     ) -> np.ndarray:
         """[1, rows] of predictions or, given a level, [3, rows] with the bounds."""
+
+        def of_piece(x: np.ndarray, *lacks: np.ndarray) -> tuple[np.ndarray]:
+            return (self._outputs(x, level, dict(zip(gaps, lacks, strict=True))),)
+
+        return in_pieces(of_piece, [x, *gaps.values()], PIECE_ROWS)[0]
+
+    def _outputs(
+        self, x: np.ndarray, level: float | None, gaps: Mapping[str, np.ndarray]
+    ) -> np.ndarray:
         found, intervals = self._forward(x), self.spec.intervals
         predictions = found.objective.predict(found.raw) * found.exposure
         if not (level and intervals):

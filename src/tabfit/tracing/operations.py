@@ -78,6 +78,11 @@ def _where(condition: Any, then: Any, otherwise: Any) -> Traced:
     return _elementwise("Where", condition, then, otherwise, dtype=then.dtype).astype(dtype)
 
 
+@_implements(np.copyto)
+def _copyto(target: Traced, source: Any, where: Any = True) -> None:
+    target.name = _where(where, target.lift(source, target.dtype), target).name
+
+
 @_implements(np.clip)
 def _clip(x: Any, min: Any = None, max: Any = None) -> Any:
     x = x if min is None else np.maximum(x, min)
