@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from tabfit.estimator import Regressor
     from tabfit.tracking.references import load
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = ["Regressor", "TabfitError", "TabfitWarning", "load"]
 
 _HOMES = {"Regressor": "tabfit.estimator", "load": "tabfit.tracking.references"}
