@@ -1,6 +1,7 @@
 import json
 import shutil
 import socket
+import sys
 import time
 import urllib.error
 import urllib.request
@@ -21,6 +22,7 @@ from helpers import (
     free_port,
     houses,
     runs,
+    shell,
     wait_until,
 )
 
@@ -97,6 +99,20 @@ def test_a_bad_row_leaves_no_output(model, cli):
     cli("predict", "t.csv", "--output", "t.csv", fails="replace the input")
     assert Path("out.csv").read_text() == "earlier"
     assert not list(Path().glob(".*draft"))
+
+
+def test_predicting_in_a_project_imports_nothing_for_training(model):
+    Path("params.yaml").write_text("data: {path: table.csv, target: price}")
+    heavy = {"mlflow", "torch", "hydra", "scipy", "sklearn"}
+    code = f"from tabfit.cli.main import *; main(); print({heavy} & set(sys.modules))"
+    said = shell(sys.executable, "-c", code, "predict", "t.csv", "-o", "out.csv")
+    assert (said.splitlines()[0], Path("out.csv").exists()) == ("set()", True)
+
+
+def test_an_output_does_not_replace_a_table_that_is_named_indirectly(model, cli, monkeypatch):
+    monkeypatch.setenv("TABLE", "table.csv")
+    Path("params.yaml").write_text("data: {path: '${oc.env:TABLE}', target: price}")
+    cli("predict", "t.csv", "-o", "table.csv", fails="would replace")
 
 
 def test_formulas_stay_text(model, cli):
