@@ -60,7 +60,7 @@ class CategoricalEncoder(Module):
         """[rows, width less the target encodings] → [1 or members, rows, width]."""
         if not self.has_target_encoding:
             return inputs[None]
-        # Only in models of format 1 has each member its own.
+        # Members share one table, except in models of format 1.
         tables = self.target_encoding
         tables = tables[:1] if (tables == tables[0]).all() else tables
         slots = self.slots(x).T

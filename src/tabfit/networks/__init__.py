@@ -15,7 +15,7 @@ from tabfit.errors import counted
 from tabfit.features.pipeline import Features
 from tabfit.layers import Module, zeros
 from tabfit.layers.categories import CategoricalEncoder
-from tabfit.layers.functional import Array
+from tabfit.layers.functional import Array, cast
 from tabfit.objectives import Objective
 from tabfit.records import Kind
 from tabfit.tracing.runtime import Compiled
@@ -103,7 +103,7 @@ class BatchedEnsemble(Module):
 
     def effective_weights(self, weights: Weights, dtype: Any = None) -> Weights:
         """The parameters as `forward` uses them, with matrix products in a torch `dtype`."""
-        return weights
+        return {name: cast(weight, dtype) for name, weight in weights.items()} if dtype else weights
 
     def forward(self, weights: Weights, encoded: Encoded, masks: Array | None = None) -> Array:
         """→ [members, rows]. `masks` is for dropout."""
@@ -140,7 +140,7 @@ class BatchedEnsemble(Module):
         raise NotImplementedError
 
     @cached_property
-    def apart(self) -> list[Self]:
+    def single_members(self) -> list[Self]:
         """Each member as an ensemble of one."""
         return [self.select([at], table) for at, table in enumerate(self.encoder.target_encoding)]
 
@@ -149,9 +149,9 @@ class BatchedEnsemble(Module):
         return self.effective_weights(self.weights | self.constants)
 
     def select(self, members: Sequence[int], target_encoding: np.ndarray) -> Self:
-        """These members as an ensemble apart, all with one target encoding.
+        """A new ensemble of these members, all with one target encoding.
 
-        With each member's own, the differences between them would give single rows' targets away.
+        Members' encodings leave out different folds, so their differences would give targets away.
         """
         network = type(self)(self.architecture.replace(members=len(members)), self.features)
         state = {k: v if "shared" in k else v[members] for k, v in self.state_dict().items()}

@@ -69,9 +69,6 @@ class Mlp(BatchedEnsemble):
     def _encode(self, x: np.ndarray) -> tuple[np.ndarray, ...]:
         return (self.encoder.forward(x),)
 
-    def effective_weights(self, weights: Weights, dtype: Any = None) -> Weights:
-        return {name: cast(weight, dtype) for name, weight in weights.items()} if dtype else weights
-
     def forward(self, weights: Weights, encoded: Encoded, masks: Array | None = None) -> Array:
         """`masks` is [members, rows, all hidden units]."""
         curves = self.monotone and self.monotone.curves(weights, encoded[-1])

@@ -1,7 +1,6 @@
 """A residual MLP with several outputs, on inputs that are scaled already."""
 
 from itertools import pairwise
-from typing import Any
 
 from tabfit.features.pipeline import Features
 from tabfit.layers.functional import Array, cast, linear, relu
@@ -30,9 +29,6 @@ class WindowMlp(BatchedEnsemble):
             group = ParamGroup(1 if is_hidden else ADAM_FACTOR, decays=True, is_matrix=is_hidden)
             self.add_parameter(f"weight_{layer}", shape, group)
             self.add_parameter(f"bias_{layer}", (1, shape[1]), ParamGroup(ADAM_FACTOR))
-
-    def effective_weights(self, weights: Weights, dtype: Any = None) -> Weights:
-        return {name: cast(weight, dtype) for name, weight in weights.items()}
 
     def forward(self, weights: Weights, encoded: Encoded, masks: Array | None = None) -> Array:
         """[members, rows, inputs] → [members, rows × outputs]."""

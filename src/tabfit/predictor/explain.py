@@ -15,6 +15,7 @@ from tabfit.networks import BatchedEnsemble
 from tabfit.predictor.blend import Blend
 from tabfit.predictor.predictor import Predictor
 
+# So many orders are drawn, each of which is also taken in reverse.
 PAIRS = 4
 PIECE_ROWS, PIECE_FLOATS = 1024, 2_000_000
 
@@ -30,7 +31,7 @@ def explain(predictor: Predictor, x: np.ndarray) -> tuple[float, dict[str, np.nd
             explainer = Explainer(blend, typical)
             size = int(np.clip(PIECE_FLOATS // x.shape[1], 64, PIECE_ROWS))
             (found,) = in_pieces(explainer.contributions, [x[rows]], size)
-            # New subjects have a model apart, whose typical row has another prediction.
+            # The model for new subjects has another base. The subject's column gets the difference.
             found[features.origin_codes[len(features.inputs) - 1]] += explainer.base - base
             contributions[:, rows] = found
     return float(base), dict(zip(names, contributions, strict=True))
@@ -55,12 +56,13 @@ class Explainer:
             name: np.mean([walk.contributions(inputs) for walk in walks], axis=0)
             for name, walks in self._walks.items()
         }
-        ends, beyond = blend.spec.extrapolation, np.zeros((self._count, len(x)))
-        if ends and ends.holds_inputs:
+        extrapolation, beyond = blend.spec.extrapolation, np.zeros((self._count, len(x)))
+        if extrapolation and extrapolation.holds_inputs:
             at_edge = blend.mixed({n: self._starts[n] + s.sum(axis=0) for n, s in shares.items()})
-            for column, change, _ in ends.continued(blend.masked(x), at_edge):
+            for column, change, _ in extrapolation.continued(blend.masked(x), at_edge):
                 beyond[self._origins[column]] += change
 
+        # The link and the bounds are not additive, so the columns are switched through them too.
         whole, total = blend.outputs(x, None, {}), np.zeros((self._count, len(x)))
         for order in (orders := _orders(self._count, PAIRS, seed=0)):
             sums = {n: self._starts[n] + s[order[:-1]].cumsum(axis=0) for n, s in shares.items()}
@@ -77,7 +79,7 @@ class Explainer:
         if not network.first_layer(start):
             yield Walk(network, start, self._origins, _orders(self._count, PAIRS, seed=0))
             return
-        for seed, member in enumerate(network.apart):
+        for seed, member in enumerate(network.single_members):
             pairs = 1 if network.is_additive else math.ceil(PAIRS / network.members)
             yield FirstLayerWalk(member, start, self._origins, _orders(self._count, pairs, seed))
 
@@ -111,8 +113,9 @@ class Walk:
 
 
 class FirstLayerWalk(Walk):
-    """Through one member. A switch adds its own terms to the first layer's sums, and only the
-    later layers run again. So a step costs the same however many columns there are.
+    """Through one member, at a cost for each step that does not grow with the columns.
+
+    Switching a column adds its terms to the first layer's sums; only the later layers run again.
     """
 
     def paths(self, x: np.ndarray) -> Iterator[list[np.ndarray]]:

@@ -93,7 +93,7 @@ class Graph:
         )
 
     def _name(self, key: object) -> tuple[str, bool]:
-        # No column's name starts with a space, so none can clash.
+        # The names start with a space, so none can clash with that of an input column.
         is_new = key not in self._names
         return self._names.setdefault(key, f" {len(self._names)}"), is_new
 

@@ -11,7 +11,7 @@ import numpy as np
 from tabfit.layers import functional
 from tabfit.tracing.traced import Traced
 
-# That layout takes groups of whole vectors.
+# The layout for vector units needs each group's inputs to be a multiple of this.
 VECTOR_FLOATS = 16
 
 
@@ -59,8 +59,6 @@ def _linear_of_two(
 
 @functional.relu.register
 def _relu(x: Traced) -> Traced:
-    return (
-        Activations(x.image.apply("Relu"), len(x))
-        if isinstance(x, Activations)
-        else x.apply("Relu")
-    )
+    if isinstance(x, Activations):
+        return Activations(x.image.apply("Relu"), len(x))
+    return x.apply("Relu")

@@ -70,10 +70,8 @@ def _where(condition: Any, then: Any, otherwise: Any) -> Traced:
     dtype = _result_type(then, otherwise)
     any_traced = next(x for x in (condition, then, otherwise) if isinstance(x, Traced))
     # ONNX Runtime chooses among no truth values or unsigned integers.
-    chosen = (
-        any_traced.lift(x, np.int64 if dtype.kind in "bu" else dtype) for x in (then, otherwise)
-    )
-    then, otherwise = chosen
+    supported = np.int64 if dtype.kind in "bu" else dtype
+    then, otherwise = any_traced.lift(then, supported), any_traced.lift(otherwise, supported)
     condition = any_traced.lift(condition, bool)
     return _elementwise("Where", condition, then, otherwise, dtype=then.dtype).astype(dtype)
 
@@ -136,12 +134,12 @@ def _take(table: Traced, indices: Any, axis: int | None = None, mode: str = "rai
     if axis is None:
         table, axis = table.ravel(), 0
     index: Any = table.lift(indices)
-    if has_rows(size := table.shape[axis := normalize_axis_index(axis, table.ndim)]) or (
-        index.dtype == bool and index.size
-    ):
+    axis = normalize_axis_index(axis, table.ndim)
+    if has_rows(size := table.shape[axis]) or (index.dtype == bool and index.size):
         raise UntraceableError("some of the rows")
     index = index.astype(np.int64)
-    index = {"raise": index, "clip": index.clip(0, size - 1), "wrap": index % size}[mode]
+    if mode != "raise":
+        index = index.clip(0, size - 1) if mode == "clip" else index % size
     shape = *table.shape[:axis], *index.shape, *table.shape[axis + 1 :]
     if table.ndim == 1 and index.ndim:  # Three times as fast in ONNX Runtime.
         return table.apply("GatherElements", index.ravel(), shape=[index.size]).reshape(shape)

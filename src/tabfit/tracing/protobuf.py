@@ -15,6 +15,8 @@ TENSOR_TYPES = {
         **{8: "object", 9: "bool", 11: "float64", 12: "uint32", 13: "uint64"},
     }.items()
 }
+# The field that holds an attribute's value, and its AttributeType.
+ATTRIBUTES, LIST_ATTRIBUTES = {int: (3, 2), str: (4, 3)}, {int: (8, 7), str: (9, 8)}
 
 
 def tensor(name: str, value: np.ndarray) -> bytes:
@@ -39,7 +41,7 @@ def node(
     for name, value in attributes.items():
         is_list = isinstance(value, list | tuple)
         is_text = isinstance(value[0] if is_list else value, str)
-        field, kind = (((3, 2), (4, 3)), ((8, 7), (9, 8)))[is_list][is_text]
+        field, kind = (LIST_ATTRIBUTES if is_list else ATTRIBUTES)[str if is_text else int]
         described.append({1: name, field: value, 20: kind})
     return _message({1: inputs, 2: outputs, 4: operator, 5: described, 7: domain})
 

@@ -52,7 +52,7 @@ class Traced(NDArrayOperatorsMixin):
         if isinstance(value, Traced):
             return value if dtype is None else value.astype(dtype)
         value = np.asarray(value, dtype)
-        # Such as `np.zeros(len(x))`.
+        # A constant with an axis of rows, such as `np.zeros(len(x))`, is stored as one row.
         row = value[tuple(slice(1 if has_rows(size) else None) for size in value.shape) or ...]
         if row.shape != value.shape and (row != value).any():
             raise UntraceableError("values that depend on a row's position")
@@ -206,7 +206,7 @@ def _operation(function: Any) -> Callable[..., Any]:
 
 
 def _written(result: Traced, out: Any = None) -> Traced:
-    """The caller of `plain += traced` takes the result, though the plain array cannot."""
+    """For `out=`. A NumPy array cannot hold the result, but `+=` rebinds its name to it."""
     if out is None:
         return result
     result = result.astype(out.dtype).broadcast_to(out.shape)
