@@ -11,7 +11,14 @@ from tabfit.features.dataset import Dataset
 from tabfit.fitting.forecast_blend import blend_shares, calibrated
 from tabfit.fitting.train import Diverged, Fit, Fits, model_spec
 from tabfit.forecasting.backtest import Backtest, backtest_windows
-from tabfit.models.forecast import ALL, EARLY, ForecastModel, Trained, fit_linear, train_networks
+from tabfit.models.forecast import (
+    ALL,
+    EARLY,
+    ForecastModel,
+    WindowNetworks,
+    fit_linear,
+    train_networks,
+)
 from tabfit.networks.forecast import (
     COMPONENTS,
     ForecastArchitecture,
@@ -58,7 +65,7 @@ def fit_forecasts(
     history = _newest_history(step, panel, split.train_end)
     floors = _floors(panel, split.train_end, settings.model.adjust_predictions)
 
-    def result(settings: Settings, window: Trained, row: Trained) -> Fit | Diverged:
+    def result(settings: Settings, window: WindowNetworks, row: WindowNetworks) -> Fit | Diverged:
         if window.diverged or row.diverged:
             return Diverged(f"Training diverged at model.lr={settings.model.lr:g}. Lower it.")
         early = _ensemble(dataset, window.early, row.early, early_linear)

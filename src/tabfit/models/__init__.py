@@ -6,19 +6,19 @@ holds the `model.*` settings, and Hydra's `instantiate` builds it.
 
 from collections.abc import Sequence
 from contextlib import nullcontext
-from typing import Any, ClassVar, Literal, NamedTuple, Self
+from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Self
 
 import numpy as np
 import torch
 from hydra.utils import instantiate
-from pydantic import ConfigDict
+from pydantic import ConfigDict, Field
 
 from tabfit.errors import TabfitError
 from tabfit.features.dataset import Dataset
 from tabfit.networks import Architecture, BatchedEnsemble
 from tabfit.objectives import Objective
 from tabfit.sampling import subsample
-from tabfit.settings.schema import ModelSettings, Settings, validated
+from tabfit.settings.schema import Count, ModelSettings, OneOrMany, Settings, validated
 from tabfit.training import encoded_rows
 from tabfit.training.callbacks import CurveLogger, Curves, Monitors, Progress, TimedCheckpoint
 from tabfit.training.data import EnsembleDataModule, MemberRows
@@ -35,6 +35,7 @@ from tabfit.training.trainer import (
 from tabfit.user_code import user_code
 
 Init = Literal["uniform", "normal", "scaled", "zeros"]
+Layers = Annotated[list[Count], OneOrMany, Field(min_length=1)]
 # Of the training rows, so many cells initialise what depends on the data.
 SAMPLE_CELLS = 4_000_000
 # Weights, gradients, two moving averages, the best weights and a temporary.

@@ -27,6 +27,7 @@ from tabfit.training.trainer import (
     TrainerSettings,
     build_object,
     build_trainer,
+    compute_dtype,
     run_trainer,
     training_conditions,
 )
@@ -78,7 +79,7 @@ class CustomModel(Model):
             with training_conditions(weights * schedule.batch_size):
                 self._train(check, probe, trainer)
             checks.append(check)
-            outputs.append(check.predict(rows.out_of_fold[at]))
+            outputs.append(check.predict(rows.validation[at]))
             encoded.release()
 
         val_rows, out_of_fold = rows.pool(outputs)
@@ -143,6 +144,7 @@ class CustomModel(Model):
         else:
             module, y_shape = NetworkModule(module, self, check.objective, schedule.steps), ()
         validation = [check.batch(check.val_rows, y_shape)] if len(check.val_rows) else None
+        is_bfloat16 = compute_dtype(settings, tolerates_bfloat16=False) == torch.bfloat16
         trainer = build_trainer(
             settings,
             [check],
@@ -150,7 +152,7 @@ class CustomModel(Model):
             max_epochs=len(schedule.check_steps),
             limit_val_batches=int(bool(validation)),
             gradient_clip_val=settings.get("gradient_clip_val"),
-            precision="bf16-mixed" if str(settings["precision"]).startswith("bf16") else "32-true",
+            precision="bf16-mixed" if is_bfloat16 else "32-true",
         )
         with user_code(f"{self._name} failed in training"):
             run_trainer(

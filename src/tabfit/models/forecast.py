@@ -2,20 +2,19 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Annotated, Any, Literal, NamedTuple, Self
+from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 import torch
-from pydantic import Field
 from torch import Tensor
 
 from tabfit.features.dataset import Dataset
 from tabfit.forecasting.windows import SCALINGS
-from tabfit.models import Footprint, Model, generator, init_, run_module
+from tabfit.models import Footprint, Layers, Model, generator, init_, run_module
 from tabfit.networks import Encoded
 from tabfit.networks.window import WindowArchitecture, WindowMlp
 from tabfit.objectives import Objective
-from tabfit.settings.schema import Count, OneOrMany, Share
+from tabfit.settings.schema import Count, Share
 from tabfit.training.callbacks import Curves, Monitors
 from tabfit.training.data import EnsembleDataModule, MemberRows
 from tabfit.training.module import EnsembleModule
@@ -23,7 +22,6 @@ from tabfit.training.schedule import Member, Schedule
 from tabfit.training.trainer import TrainerSettings, training_conditions
 from tabfit.training.window_pool import Examples, WindowPool
 
-Layers = Annotated[list[Count], OneOrMany, Field(min_length=1)]
 # The folds of a pool: windows before the validation period, those within it, and all.
 EARLY, VALIDATION, ALL = range(3)
 FEWEST_STEPS, MOST_STEPS = 40, 1200
@@ -31,7 +29,7 @@ WINDOW_BATCH, INIT_GAIN = 256, 0.7
 RIDGE_PENALTY, RIDGE_CELLS = 0.01, 2_000_000
 
 
-class Trained(NamedTuple):
+class WindowNetworks(NamedTuple):
     """One trial's networks of one kind."""
 
     early: WindowMlp
@@ -98,7 +96,7 @@ def train_networks(
     settings: TrainerSettings,
     monitors: Monitors,
     older_inputs: int = 0,
-) -> list[Trained]:
+) -> list[WindowNetworks]:
     """Every second pair of members ignores the first `older_inputs`, which keeps them diverse."""
     model, pool = trials[0], WindowPool(folds)
     members = [Member((EARLY,), VALIDATION, False)] * SCALINGS
@@ -126,12 +124,12 @@ def train_networks(
         module = ForecastModule(*arguments, settings.get("gradient_clip_val"), input_masks=masks)
         logged = run_module(module, settings, monitors)
 
-    def trained(trial: int) -> Trained:
+    def trained(trial: int) -> WindowNetworks:
         numbers = list(range(trial * len(members), (trial + 1) * len(members)))
         early, final = (
             network.select(part, np.empty(0)) for part in (numbers[:SCALINGS], numbers[SCALINGS:])
         )
-        return Trained(early, final, logged | module.curves[trial], module.diverged(trial))
+        return WindowNetworks(early, final, logged | module.curves[trial], module.diverged(trial))
 
     return list(map(trained, range(len(trials))))
 

@@ -8,10 +8,10 @@ from pydantic import Field
 from torch import Tensor
 
 from tabfit.features.dataset import Dataset
-from tabfit.models import BatchedModel, init_
+from tabfit.models import BatchedModel, Layers, init_
 from tabfit.networks.mlp import Activation, Mlp, MlpArchitecture
 from tabfit.objectives import Objective
-from tabfit.settings.schema import Count, NonNegative, OneOrMany, Share
+from tabfit.settings.schema import Count, NonNegative, Share
 from tabfit.training.module import EnsembleModule
 from tabfit.training.schedule import Member, Schedule, plan_members, plan_schedule
 from tabfit.training.trainer import TrainerSettings, compute_dtype
@@ -50,10 +50,8 @@ class MlpModule(EnsembleModule):
         """Dropout from each member's random stream, so that its neighbours do not matter."""
         if not self.has_masks:
             return []
-        shape, dropout = (
-            (self.schedule.batch_size, sum(self.settings.layers)),
-            self.settings.dropout,
-        )
+        dropout = self.settings.dropout
+        shape = self.schedule.batch_size, sum(self.settings.layers)
         streams = (np.random.default_rng([*seed, step, 1]) for seed in self.data.member_seeds)
         draws = np.stack([stream.random(shape, dtype=np.float32) for stream in streams])
         return [torch.from_numpy(draws >= dropout).to(self.device) / (1 - dropout)]
@@ -81,7 +79,7 @@ class MlpModel(BatchedModel):
     can_be_monotone = True
 
     optimizer: Literal["muon", "sgd", "adam", "adamw"]
-    layers: Annotated[list[Count], OneOrMany, Field(min_length=1)]
+    layers: Layers
     activation: Activation
     dropout: Share
     residual: bool

@@ -74,12 +74,11 @@ class MemberRows:
         self.train_checked = [subsample(rows, TRAIN_CHECK_ROWS) for rows in self.train]
         most_checked = max(VAL_CHECK_ROWS, len(self.validation[0]) // 50)
         self.validation_checked = [subsample(rows, most_checked) for rows in self.validation]
-        self.out_of_fold = self.validation
 
     def pool(self, outputs: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
-        """The `out_of_fold` rows, each once, and the mean of the members' outputs for them."""
-        rows, position = np.unique(np.concatenate(self.out_of_fold), return_inverse=True)
-        real = [found[: len(at)] for found, at in zip(outputs, self.out_of_fold, strict=True)]
+        """The validation rows, each once, and the mean of the members' outputs for them."""
+        rows, position = np.unique(np.concatenate(self.validation), return_inverse=True)
+        real = [found[: len(at)] for found, at in zip(outputs, self.validation, strict=True)]
         return rows, np.bincount(position, np.concatenate(real)) / np.bincount(position)
 
 
@@ -122,9 +121,6 @@ class EnsembleDataModule(LightningDataModule):
 
     def transfer_batch_to_device(self, batch: Any, device: object, dataloader_idx: int) -> Any:
         return batch  # Blocks are made there.
-
-    def on_steps_done(self, steps_done: int) -> None:
-        self.steps_done = steps_done
 
     def padded(self, rows: Sequence[np.ndarray]) -> np.ndarray:
         """One trial's lists of rows as an index for all trials."""

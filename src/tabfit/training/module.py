@@ -53,7 +53,6 @@ class EnsembleModule(LightningModule):
         self.network, self.models, self.objective, self.data = network, models, objective, data
         self.settings, self.schedule = models[0], data.schedule
         self.compute_dtype, self._gradient_clip_val = precision, gradient_clip_val
-        self.steps_done = 0
         self.curves: list[Curves] = [{} for _ in models]
         self._losses: dict[str, Tensor] = {}
         self.params = nn.ParameterDict(
@@ -63,10 +62,9 @@ class EnsembleModule(LightningModule):
         self.best = BestWeights(self.settings, self.schedule, len(models), shape)
         y = torch.from_numpy(data.encoded.y[subsample(data.rows.train[-1], SERIAL_ROWS)])
         self._loss_of_zero = objective.loss(torch.zeros_like(y), y).mean().item() + 1e-6
-        self.loss_of_mean = objective.loss(y.mean().expand_as(y), y).mean().item() + 1e-6
-        self.loss_of_mean = min(
-            self.loss_of_mean, self._loss_of_zero
-        )  # Under a log link, that is it.
+        of_mean = objective.loss(y.mean().expand_as(y), y).mean().item() + 1e-6
+        # Under a deviance's log link, the raw output that predicts the mean is zero.
+        self.loss_of_mean = min(of_mean, self._loss_of_zero)
 
     def configure_optimizers(self) -> BatchedOptimizer:
         self.data.encoded.device = self.device
@@ -97,7 +95,7 @@ class EnsembleModule(LightningModule):
     def out_of_fold(self) -> np.ndarray:
         """[members, padded rows]."""
         weights = self._effective(self.weights)
-        blocks = self.data.blocks(self.data.padded(self.data.rows.out_of_fold))
+        blocks = self.data.blocks(self.data.padded(self.data.rows.validation))
         pieces = [self.network.forward(weights, block.encoded).cpu() for block in blocks]
         return torch.cat([torch.empty(self.network.members, 0), *pieces], dim=1).numpy()
 
@@ -112,8 +110,7 @@ class EnsembleModule(LightningModule):
 
     def training_step(self, steps: Steps) -> None:
         self.optimizers().step(lambda: self.take_steps(steps))  # type: ignore[union-attr]
-        self.steps_done = steps.stop
-        self.data.on_steps_done(steps.stop)
+        self.data.steps_done = steps.stop
         self._show_lr()
         if steps.stop in self.schedule.check_steps:
             self._measure("train_loss", self.data.train_index)
@@ -174,12 +171,15 @@ class EnsembleModule(LightningModule):
         checkpoint.update(curves=self.curves, steps_done=self.steps_done)
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        self.curves, self.steps_done = checkpoint["curves"], checkpoint["steps_done"]
-        self.data.on_steps_done(self.steps_done)
+        self.curves, self.data.steps_done = checkpoint["curves"], checkpoint["steps_done"]
         # The data module resumes within the epoch; Lightning would skip or repeat a block.
         del checkpoint["loops"]
         epochs: Any = self.trainer.fit_loop.epoch_progress.current
         epochs.processed = epochs.completed = checkpoint["epoch"]
+
+    @property
+    def steps_done(self) -> int:
+        return self.data.steps_done
 
     @property
     def position(self) -> int:

@@ -98,7 +98,7 @@ class LossCheck(Callback):
     @property
     def _position(self) -> int:
         """That of the next check, so that what is logged on the way lands on the same points."""
-        step = next((at for at in self.schedule.check_steps if at >= self._steps_done), 0)
+        step = self.schedule.next_check(self._steps_done)
         return step // (self.schedule.epoch_steps if self._settings.epochs else 1)
 
     def batch(
