@@ -1,13 +1,14 @@
 """Mixing trained networks by their out-of-fold predictions (Wolpert's stacking, 1992)."""
 
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from tabfit.features.dataset import Dataset
 from tabfit.metrics import Metric
 from tabfit.models import Fitted
+from tabfit.networks import BatchedEnsemble
 from tabfit.objectives import Objective
 from tabfit.predictor.blend import Blend, BlendSpec, Part
 from tabfit.sampling import subsample
@@ -41,6 +42,12 @@ class Validated(NamedTuple):
 
     def score(self, metric: Metric) -> float:
         return metric(self.dataset.y[self.rows], self.predictions, self.dataset.weight[self.rows])
+
+    def replace_blend(
+        self, networks: Mapping[str, BatchedEnsemble] = {}, **changes: Any
+    ) -> "Validated":
+        """As `Blend.replace`."""
+        return self._replace(blend=self.blend.replace(networks, **changes))
 
     def only(self, kept: np.ndarray) -> "Validated":
         return self._replace(rows=self.rows[kept], out_of_fold=self.out_of_fold[kept])
@@ -101,23 +108,25 @@ def _best_weights(
     return weights
 
 
-def match_total(found: Validated, settings: Settings, metric: Metric) -> Validated:
+def match_total(validated: Validated, settings: Settings, metric: Metric) -> Validated:
     """Correct a model of the mean whose predictions on the training rows miss their total."""
-    objective, dataset = found.blend.spec.objective, found.dataset
+    objective, dataset = validated.blend.spec.objective, validated.dataset
     if not (settings.model.adjust_predictions and _judges_the_mean(metric, objective)):
-        return found
+        return validated
     size = np.abs(dataset.y[dataset.train_rows]).mean() or 1
-    noise = (found.predictions - dataset.y[found.rows]).std() if len(found.rows) else size
+    noise = (
+        (validated.predictions - dataset.y[validated.rows]).std() if len(validated.rows) else size
+    )
     count = np.clip((noise / size / (TOTAL_TOLERANCE / 2)) ** 2, *TOTAL_ROWS)
     rows = subsample(dataset.train_rows, int(count))
-    raw, y, weight = found.blend.raw(dataset.take(rows)), dataset.y[rows], dataset.weight[rows]
+    raw, y, weight = validated.blend.raw(dataset.take(rows)), dataset.y[rows], dataset.weight[rows]
     exposure = dataset.exposure[rows]
     bias = np.average(objective.predict(raw) * exposure - y, weights=weight)
     unseen = 1 - len(rows) / dataset.split.train_rows
     if abs(bias) <= max(TOTAL_TOLERANCE * size, 2 * noise * (unseen / len(rows)) ** 0.5):
-        return found
+        return validated
     matched = objective.matched_to_total(raw, y / exposure, weight * exposure)
-    return found._replace(blend=found.blend.replace(objective=matched))
+    return validated.replace_blend(objective=matched)
 
 
 def _judges_the_mean(metric: Metric, objective: Objective) -> bool:

@@ -56,8 +56,11 @@ class LaplaceScale(Objective):
         return 1 - y * raw.clamp(-LOG_LIMIT, LOG_LIMIT).neg().exp()
 
 
-def with_intervals(found: Validated, settings: Settings) -> Validated:
-    dataset, sample = found.dataset, found.only(subsample(np.arange(len(found.rows)), MOST_ROWS))
+def with_intervals(validated: Validated, settings: Settings) -> Validated:
+    dataset, sample = (
+        validated.dataset,
+        validated.only(subsample(np.arange(len(validated.rows)), MOST_ROWS)),
+    )
     rows, raw, weight = sample.rows, sample.out_of_fold, dataset.weight[sample.rows]
     errors = sample.residuals
     is_forecast = dataset.split.is_forecast
@@ -84,29 +87,32 @@ def with_intervals(found: Validated, settings: Settings) -> Validated:
         intervals = intervals.replace(trust=trust, architecture=fitted.network.architecture)
         networks[ERROR_NETWORK] = fitted.network
     intervals = intervals.replace(below=(-below).tolist(), above=above.tolist())
-    return found._replace(blend=found.blend.replace(networks, intervals=intervals))
+    return validated.replace_blend(networks, intervals=intervals)
 
 
-def _forecast_margin(found: Validated, errors: np.ndarray) -> float:
-    fold = np.unique(found.dataset.fold[found.rows], return_inverse=True)[1]
+def _forecast_margin(validated: Validated, errors: np.ndarray) -> float:
+    fold = np.unique(validated.dataset.fold[validated.rows], return_inverse=True)[1]
     by_fold = np.bincount(fold, np.abs(errors)) / np.bincount(fold)
     return float(np.clip(by_fold.max() / (by_fold.mean() or 1), *FORECAST_MARGINS))
 
 
-def _ensemble_gain(found: Validated, errors: np.ndarray) -> float:
+def _ensemble_gain(validated: Validated, errors: np.ndarray) -> float:
     """The error of a bagged ensemble, as a share of the out-of-fold error of its members.
 
     Averaging removes the members' variance (Krogh and Vedelsby, 1995). That is measured without
     targets, among the members that trained on a row, where it is lowest.
     """
-    (name, part), folds = next(iter(found.blend.spec.parts.items())), found.dataset.split.folds
+    (name, part), folds = (
+        next(iter(validated.blend.spec.parts.items())),
+        validated.dataset.split.folds,
+    )
     members = part.architecture.members
     if members < folds or folds < 3 or not errors.any():
         return 1
     kept = subsample(np.arange(len(errors)), COMPARED_ROWS)
-    rows = found.rows[kept]
-    outputs = found.blend.networks[name].predict_members(found.dataset.take(rows))
-    trained = np.arange(members)[:, None] % folds != found.dataset.fold[rows]
+    rows = validated.rows[kept]
+    outputs = validated.blend.networks[name].predict_members(validated.dataset.take(rows))
+    trained = np.arange(members)[:, None] % folds != validated.dataset.fold[rows]
     # Medians, as a few huge errors say nothing of the rows that decide a 90% bound.
     deviation = part.weight * np.median(outputs.std(axis=0, ddof=1, where=trained))
     error = np.median(np.abs(errors[kept])) / normal_multiple(0.5)
@@ -127,7 +133,12 @@ def conformal_quantiles(scores: np.ndarray, weight: np.ndarray, levels: Any) -> 
 def _winkler_score(errors: np.ndarray, sizes: np.ndarray, weight: np.ndarray) -> float:
     """Of 90% intervals in proportion to `sizes`."""
     half = sizes * conformal_quantiles(np.abs(errors) / sizes, weight, 0.9)
-    return float(np.average(half + 10 * np.maximum(np.abs(errors) - half, 0), weights=weight))
+    return float(np.average(winkler_scores(errors, half), weights=weight))
+
+
+def winkler_scores(errors: np.ndarray, half: np.ndarray) -> np.ndarray:
+    """Half of each row's Winkler score, for a 90% interval that reaches `half` to either side."""
+    return half + 10 * np.maximum(np.abs(errors) - half, 0)
 
 
 def _fit_error_sizes(

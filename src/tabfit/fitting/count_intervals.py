@@ -9,10 +9,10 @@ from tabfit.predictor.intervals import LEVELS, CountIntervals
 MOST_BINS, BIN_ROWS = 12, 250
 
 
-def with_count_intervals(found: Validated, power: float) -> Validated:
+def with_count_intervals(validated: Validated, power: float) -> Validated:
     """Mondrian conformal prediction (Vovk et al., 2005) on Pearson residuals, binned by mean."""
-    y, weight = found.dataset.y[found.rows], found.dataset.weight[found.rows]
-    mean = found.predictions.clip(min=1e-300)
+    y, weight = validated.dataset.y[validated.rows], validated.dataset.weight[validated.rows]
+    mean = validated.predictions.clip(min=1e-300)
     residuals = (y - mean) / mean ** (power / 2)
     bins = np.array_split(np.argsort(mean), int(np.clip(len(y) // BIN_ROWS, 1, MOST_BINS)))
     below, above = [], []
@@ -33,4 +33,4 @@ def with_count_intervals(found: Validated, power: float) -> Validated:
         is_whole=not (y % 1).any(),
         largest=float(mean.max()),
     )
-    return found._replace(blend=found.blend.replace(intervals=intervals))
+    return validated.replace_blend(intervals=intervals)

@@ -28,9 +28,9 @@ LEAST_ERROR = 0.08
 
 
 def with_extrapolation(
-    found: Validated, holds_inputs: bool, directions: Mapping[int, int]
+    validated: Validated, holds_inputs: bool, directions: Mapping[int, int]
 ) -> Validated:
-    dataset, features = found.dataset, found.dataset.features
+    dataset, features = validated.dataset, validated.dataset.features
     x = dataset.take(subsample(dataset.train_rows, SAMPLE_CELLS // dataset.x.shape[1]))
     # A forecast's trend is the linear part's to follow, as forward validation has tested that.
     columns = [
@@ -39,14 +39,14 @@ def with_extrapolation(
         if column.kind == "number" and not (column.is_trend and dataset.split.is_forecast)
     ]
     columns = [at for at in columns if np.ptp(x[:, at])]
-    probed = set(most_relevant(found, columns, PROBED_COLUMNS))
-    ranges = [_range(found, x, at, at in probed, holds_inputs, directions) for at in columns]
+    probed = set(most_relevant(validated, columns, PROBED_COLUMNS))
+    ranges = [_range(validated, x, at, at in probed, holds_inputs, directions) for at in columns]
     extrapolation = Extrapolation(ranges=ranges, holds_inputs=holds_inputs)
-    return found._replace(blend=found.blend.replace(extrapolation=extrapolation))
+    return validated.replace_blend(extrapolation=extrapolation)
 
 
 def _range(
-    found: Validated,
+    validated: Validated,
     x: np.ndarray,
     at: int,
     is_probed: bool,
@@ -58,10 +58,10 @@ def _range(
     edges, span = [Edge(value=low), Edge(value=high)], last - first or high - low
     if is_probed and first < last:
         # The standard error of a line's rise over a span, fitted to a third of it and of the rows.
-        noise = float(found.residuals.std() * 18 / found.dataset.split.train_rows**0.5)
+        noise = float(validated.residuals.std() * 18 / validated.dataset.split.train_rows**0.5)
         rows = x[subsample(np.arange(len(x)), PROBED_ROWS)]
-        curves = _curves(found.blend, rows, at, first + span * ANCHORS)
-        if is_binary := found.dataset.features.inputs[at].scale.is_binary:
+        curves = _curves(validated.blend, rows, at, first + span * ANCHORS)
+        if is_binary := validated.dataset.features.inputs[at].scale.is_binary:
             curves = np.linspace(curves[0], curves[-1], len(ANCHORS))
         if directions:  # With a slope for each row, two rows' lines could cross.
             curves = curves.mean(axis=1, keepdims=True).repeat(2, axis=1)
@@ -73,17 +73,17 @@ def _range(
                 rise = abs(curves[-1] - curves[0]).mean()
                 edge = edge.replace(slope_error=float(edge.slope_error + rise / span / 2))
             if holds_inputs and abs(edge.value - inner) > LONG_TAIL * span:
-                edge = _over_the_tail(edge, found, at, inner, sign)
+                edge = _over_the_tail(edge, validated, at, inner, sign)
             edges[side] = edge
     return Range(column=at, span=span, low=edges[0], high=edges[1])
 
 
-def most_relevant(found: Validated, columns: list[int], most: int) -> list[int]:
+def most_relevant(validated: Validated, columns: list[int], most: int) -> list[int]:
     """Of a wide table's columns, those that correlate most with the predictions."""
     if len(columns) <= most:
         return columns
-    kept = subsample(np.arange(len(found.rows)), 2000)
-    x, raw = found.dataset.take(found.rows[kept])[:, columns], found.out_of_fold[kept]
+    kept = subsample(np.arange(len(validated.rows)), 2000)
+    x, raw = validated.dataset.take(validated.rows[kept])[:, columns], validated.out_of_fold[kept]
     correlations = np.abs((raw - raw.mean()) @ x) / (x.std(axis=0) + 1e-9)
     return [columns[at] for at in np.argsort(-correlations)[:most]]
 
@@ -122,23 +122,21 @@ def _edge(value: float, curves: np.ndarray, span: float, noise: float, extent: f
     )
 
 
-def _over_the_tail(edge: Edge, found: Validated, column: int, inner: float, sign: int) -> Edge:
+def _over_the_tail(edge: Edge, validated: Validated, column: int, inner: float, sign: int) -> Edge:
     """A network learns little from the few rows of a long tail, so a line may take over sooner.
 
     It does, from `inner` on, if it would have lowered those rows' out-of-fold errors.
     """
-    beyond = sign * (found.dataset.take_column(found.rows, column) - inner)
-    in_tail = np.flatnonzero((beyond > 0) & (beyond <= abs(edge.value - inner)))
+    beyond = sign * (validated.dataset.take_column(validated.rows, column) - inner)
+    length = abs(edge.value - inner)
+    in_tail = np.flatnonzero((beyond > 0) & (beyond <= length))
     if len(in_tail) < 5:
         return edge
     kept = in_tail[np.argsort(beyond[in_tail])[-TAIL_ROWS:]]
-    tail, x = found.only(kept), found.dataset.take(found.rows[kept])
-    length, at_edge = (
-        abs(edge.value - inner),
-        _curves(found.blend, x, column, np.array([inner, edge.value])),
-    )
+    tail, x = validated.only(kept), validated.dataset.take(validated.rows[kept])
+    at_edge = _curves(validated.blend, x, column, np.array([inner, edge.value]))
     slopes = edge.slope + edge.slope_gain * at_edge[0]
-    change = at_edge[0] + slopes * beyond[kept] - found.blend.raw(x)
+    change = at_edge[0] + slopes * beyond[kept] - validated.blend.raw(x)
     on_line = tail._replace(out_of_fold=tail.out_of_fold + change)
     if edge.reach > length and np.sum(on_line.residuals**2) < 0.9 * np.sum(tail.residuals**2):
         return edge.replace(value=inner)

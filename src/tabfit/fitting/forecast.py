@@ -70,10 +70,10 @@ def fit_forecasts(
             return Diverged(f"Training diverged at model.lr={settings.model.lr:g}. Lower it.")
         early = _ensemble(dataset, window.early, row.early, early_linear)
         origins, stop = split.validation_origins, split.train_end
-        found = Backtest.run(step, panel, origins, stop, early.components, VALIDATION_ENTRIES)
-        shares = blend_shares(found, objective, split.train_rows)
-        predictions = np.maximum(found.forecasts @ shares, floors[found.series])
-        sizes, intervals = calibrated(found, predictions)
+        backtest = Backtest.run(step, panel, origins, stop, early.components, VALIDATION_ENTRIES)
+        shares = blend_shares(backtest, objective, split.train_rows)
+        predictions = np.maximum(backtest.forecasts @ shares, floors[backtest.series])
+        sizes, intervals = calibrated(backtest, predictions)
         network = _ensemble(
             dataset,
             window.final,
@@ -89,19 +89,19 @@ def fit_forecasts(
         parts = {"main": Part(architecture=network.architecture)}
         spec = BlendSpec(objective=objective, parts=parts, intervals=intervals)
         blend = Blend(spec, dataset.features, {"main": network})
-        steps, naive = models[0].steps(dataset), found.forecasts[:, COMPONENTS.index("naive")]
+        steps, naive = models[0].steps(dataset), backtest.forecasts[:, COMPONENTS.index("naive")]
         facts = {
             "steps": steps,
             "best_step": steps,
             "train_seconds": (time.perf_counter() - started) / len(trials),
-            "val_mase": found.mase(predictions),
-            "baseline_naive_val_mase": found.mase(naive),
-            f"baseline_naive_val_{metric.name}": metric(found.y, naive),
+            "val_mase": backtest.mase(predictions),
+            "baseline_naive_val_mase": backtest.mase(naive),
+            f"baseline_naive_val_{metric.name}": metric(backtest.y, naive),
             **{f"{name}_share": share for name, share in network.architecture.shares.items()},
         }
         return Fit(
             Forecaster(model_spec(dataset, settings), blend),
-            found.rows(dataset),
+            backtest.rows(dataset),
             predictions,
             window.curves | {f"row_{name}": points for name, points in row.curves.items()},
             {name: value for name, value in facts.items() if np.isfinite(value)},

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.optimize import minimize
 
-from tabfit.fitting.calibration import conformal_quantiles
+from tabfit.fitting.calibration import conformal_quantiles, winkler_scores
 from tabfit.forecasting.backtest import Backtest
 from tabfit.networks.forecast import COMPONENTS, ErrorSizes
 from tabfit.objectives import Objective
@@ -26,19 +26,21 @@ SIZE_CHOICES = {
 SERIES_MARGIN, TARGETS_MARGIN = 0.25, 6
 
 
-def _units(found: Backtest) -> np.ndarray:
+def _units(backtest: Backtest) -> np.ndarray:
     """What makes the errors of all series comparable: as in MASE, or else the window's own."""
-    units = np.fmax(found.naive_errors, found.summary[:, 0] / 5)
+    units = np.fmax(backtest.naive_errors, backtest.summary[:, 0] / 5)
     return np.where(units > 0, units, np.inf)
 
 
-def blend_shares(found: Backtest, objective: Objective, train_rows: int) -> np.ndarray:
+def blend_shares(backtest: Backtest, objective: Objective, train_rows: int) -> np.ndarray:
     """Those with the lowest loss, shrunk towards a prior, as a backtest is brief."""
     prior = np.average([FEW_ROWS_SHARES, MANY_ROWS_SHARES], 0, [HALF_WAY_ROWS, train_rows])
-    errors = ((found.forecasts - found.y[:, None]) / _units(found)[:, None]).clip(-100, 100)
+    errors = ((backtest.forecasts - backtest.y[:, None]) / _units(backtest)[:, None]).clip(
+        -100, 100
+    )
     zeros = np.zeros(len(errors))
     usual = objective.loss(errors @ prior, zeros).mean() + 1e-12
-    strength = PRIOR_STRENGTH * (1 + FEW_TARGETS / found.target_count)
+    strength = PRIOR_STRENGTH * (1 + FEW_TARGETS / backtest.target_count)
 
     def cost(shares: np.ndarray) -> tuple[float, np.ndarray]:
         blended, away = errors @ shares, shares - prior
@@ -53,20 +55,20 @@ def blend_shares(found: Backtest, objective: Objective, train_rows: int) -> np.n
     return shares / shares.sum()
 
 
-def calibrated(found: Backtest, predictions: np.ndarray) -> tuple[ErrorSizes, Intervals]:
+def calibrated(backtest: Backtest, predictions: np.ndarray) -> tuple[ErrorSizes, Intervals]:
     """Normalised conformal intervals, with the error sizes that give the best Winkler score."""
-    kept = subsample(np.flatnonzero(found.summary[:, 1] > 0), 30_000)
+    kept = subsample(np.flatnonzero(backtest.summary[:, 1] > 0), 30_000)
     if not len(kept):  # Every series is all zeros.
         return ErrorSizes(), Intervals(below=[0.0] * len(LEVELS), above=[0.0] * len(LEVELS))
-    found, predictions = found.take(kept), predictions[kept]
-    errors, units = np.abs(predictions - found.y), _units(found)
-    inputs = predictions, found.summary, found.steps
-    noise = float(np.median(found.summary[:, 0] / found.summary[:, 1]))
+    backtest, predictions = backtest.take(kept), predictions[kept]
+    errors, units = np.abs(predictions - backtest.y), _units(backtest)
+    inputs = predictions, backtest.summary, backtest.steps
+    noise = float(np.median(backtest.summary[:, 0] / backtest.summary[:, 1]))
 
     def winkler_score(sizes: ErrorSizes) -> float:
         expected = sizes.of(*inputs)
         half = expected * np.quantile(errors / expected, 0.9)
-        return ((half + 10 * np.maximum(errors - half, 0)) / units).clip(max=500).mean()
+        return (winkler_scores(errors, half) / units).clip(max=500).mean()
 
     sizes = ErrorSizes(noise=noise)
     for name, choices in SIZE_CHOICES.items():
@@ -74,6 +76,6 @@ def calibrated(found: Backtest, predictions: np.ndarray) -> tuple[ErrorSizes, In
         sizes = min([sizes, *(sizes.replace(**{name: v}) for v in choices)], key=winkler_score)
     ratios = errors / sizes.of(*inputs)
     bounds = conformal_quantiles(ratios, np.ones(len(ratios)), LEVELS)
-    series = len(np.unique(found.series))
-    bounds *= 1 + SERIES_MARGIN / series**0.5 + TARGETS_MARGIN / found.target_count
+    series = len(np.unique(backtest.series))
+    bounds *= 1 + SERIES_MARGIN / series**0.5 + TARGETS_MARGIN / backtest.target_count
     return sizes, Intervals(below=(-bounds).tolist(), above=bounds.tolist())

@@ -13,23 +13,21 @@ BLANKED_ROWS, BLANKED_COLUMNS, SEARCHED_ROWS, LEVEL = 400, 64, 6000, 0.9
 FEWEST_GAPS, LEARNT_GAPS = 20, 300
 
 
-def with_gap_errors(found: Validated) -> Validated:
-    features = found.dataset.features
-    sample = found.only(subsample(np.arange(len(found.rows)), SEARCHED_ROWS))
-    x, errors = found.dataset.take(sample.rows), sample.residuals
+def with_gap_errors(validated: Validated) -> Validated:
+    features = validated.dataset.features
+    sample = validated.only(subsample(np.arange(len(validated.rows)), SEARCHED_ROWS))
+    x, errors = validated.dataset.take(sample.rows), sample.residuals
     kept, blank = subsample(np.arange(len(x)), BLANKED_ROWS), features.typical_row(is_blank=True)
-    origins, raw = np.array(features.origins, dtype=object), found.blend.raw(x[kept])
+    origins, raw = np.array(features.origins, dtype=object), validated.blend.raw(x[kept])
     changes, deviations = {}, []
-    for origin in dict.fromkeys(
-        origins[most_relevant(found, [*range(len(blank))], BLANKED_COLUMNS)]
-    ):
+    relevant = most_relevant(validated, list(range(len(blank))), BLANKED_COLUMNS)
+    for origin in dict.fromkeys(origins[relevant]):
         columns = origins == origin
-        real = errors[
-            (x[:, columns] == blank[columns]).all(axis=1) & (origin not in features.complete)
-        ]
+        is_blank = (x[:, columns] == blank[columns]).all(axis=1)
+        real = errors[is_blank & (origin not in features.complete)]
         if len(real) >= LEARNT_GAPS:
             continue
-        change = raw - found.blend.raw(np.where(columns, blank, x[kept]))
+        change = raw - validated.blend.raw(np.where(columns, blank, x[kept]))
         added = _added_deviation(errors[kept] + change, errors[kept])
         if len(real) >= FEWEST_GAPS:  # A gap may mean something, such as "no garage".
             added = (
@@ -39,11 +37,11 @@ def with_gap_errors(found: Validated) -> Validated:
             changes[origin] = change / np.sqrt(np.mean(change**2))
             deviations.append(added)
     if not changes:
-        return found
+        return validated
     scaled = np.array(list(changes.values())) * np.array(deviations)[:, None]
     covariance = (scaled @ scaled.T / len(kept)).astype(np.float32)
     gaps = GapErrors(origins=list(changes), covariance=covariance.tolist())
-    return found._replace(blend=found.blend.replace(gap_errors=gaps))
+    return validated.replace_blend(gap_errors=gaps)
 
 
 def _added_deviation(larger: np.ndarray, usual: np.ndarray) -> float:

@@ -30,7 +30,7 @@ def as_new_subjects(dataset: Dataset, settings: Settings) -> Dataset:
     return replace(grouped, masked={**dataset.masked, **masked}, replaced=replaced)
 
 
-def needs_own_model(main: Validated, new: Validated, metric: Metric) -> bool:
+def needs_second_model(main: Validated, new: Validated, metric: Metric) -> bool:
     known = of_known_subjects(main)
     as_if_new = new.only(np.isin(new.rows, known.rows))
     return as_if_new.score(metric) > LEAST_RATIO * known.score(metric)

@@ -15,7 +15,12 @@ from tabfit.fitting.calibration import with_intervals
 from tabfit.fitting.count_intervals import with_count_intervals
 from tabfit.fitting.extrapolation import with_extrapolation
 from tabfit.fitting.gaps import with_gap_errors
-from tabfit.fitting.new_subjects import as_new_subjects, by_case, needs_own_model, of_known_subjects
+from tabfit.fitting.new_subjects import (
+    as_new_subjects,
+    by_case,
+    needs_second_model,
+    of_known_subjects,
+)
 from tabfit.metrics import Metric
 from tabfit.models import Fitted, Model, build_model
 from tabfit.models.linear import LinearModel
@@ -151,7 +156,7 @@ def _finish(
     facts = facts | fitted.facts
     if model.blend:
         facts["linear_share"] = 1 - main.blend.spec.parts["main"].weight
-    if not (new and needs_own_model(main, new[0], metric)):
+    if not (new and needs_second_model(main, new[0], metric)):
         main = _calibrate(main, settings, model, metric)
         return Fit(Predictor(spec, main.blend), main.rows, main.predictions, fitted.curves, facts)
 
@@ -161,20 +166,20 @@ def _finish(
     val_rows, predictions, errors = by_case(main, known, unknown, metric)
     predictor = Predictor(spec, known.blend, unknown.blend)
     named: dict[Case, Validated] = {"known subjects": known, "new subjects": unknown}
-    held_out = {case: (found.rows, found.predictions) for case, found in named.items()}
+    held_out = {case: (validated.rows, validated.predictions) for case, validated in named.items()}
     return Fit(predictor, val_rows, predictions, fitted.curves, facts | errors, held_out)
 
 
-def _calibrate(found: Validated, settings: Settings, model: Model, metric: Metric) -> Validated:
+def _calibrate(validated: Validated, settings: Settings, model: Model, metric: Metric) -> Validated:
     """Match the total, continue the effects beyond the training range, and fit the intervals."""
-    found = match_total(found, settings, metric)
-    if not len(found.rows):
-        return found
-    found = with_extrapolation(found, model.blend, model.directions(found.dataset))
-    found = with_gap_errors(found)
-    if power := found.blend.spec.objective.variance_power:
-        return with_count_intervals(found, power)
-    return with_intervals(found, settings)
+    validated = match_total(validated, settings, metric)
+    if not len(validated.rows):
+        return validated
+    validated = with_extrapolation(validated, model.blend, model.directions(validated.dataset))
+    validated = with_gap_errors(validated)
+    if power := validated.blend.spec.objective.variance_power:
+        return with_count_intervals(validated, power)
+    return with_intervals(validated, settings)
 
 
 def _usable_metric(dataset: Dataset, settings: Settings) -> Metric:
