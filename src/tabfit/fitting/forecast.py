@@ -37,7 +37,6 @@ from tabfit.training.callbacks import Monitors
 from tabfit.training.trainer import compute_dtype
 from tabfit.training.window_pool import Examples, draw_origins, make_examples
 
-LOSSES = ("absolute", "mse", "huber", "quantile")
 # Each window is trained on about this often, and all of them hold at most so many values.
 PASSES, POOL_VALUES = 4, 10_000_000
 VALIDATION_ENTRIES, CHECKED_WINDOWS = 100_000, 1000
@@ -117,7 +116,7 @@ def _checked_split(dataset: Dataset, settings: Settings) -> RollingSplitter:
         "data.weight": settings.data.weight,
         "data.exposure": settings.data.exposure,
         "model.epochs": settings.model.epochs,
-        f"model.loss={settings.model.loss}": settings.model.loss not in LOSSES,
+        f"model.loss={settings.model.loss}": Objective.of(settings).variance_power,
         f"split.by={settings.split.by}": not isinstance(dataset.split, RollingSplitter),
     }
     if name := next((name for name, value in refused.items() if value), None):
