@@ -47,7 +47,7 @@ class Prepared:
         """
         if not (self.split.is_forecast and (name := self.split.column)):
             return None
-        times = self.table.columns(name).values[name][self.fold != UNUSED]
+        times = self.table.values(name)[self.fold != UNUSED]
         finest = np.ptp(times) / 1000 or 1
         grid = next((size for size in (DAY, HOUR, 60, 1) if size <= finest), finest)
         return name, float((times.max() // grid + 1) * grid)

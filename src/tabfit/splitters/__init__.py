@@ -28,7 +28,7 @@ class Fold(NamedTuple):
 
 
 class Splitter(Kind):
-    """A way to divide rows and, once `split` has run, the sizes that it gave.
+    """A way to divide rows and, once `make_split` has run, the sizes that it gave.
 
     Rows are divided by unit: one timestamp, one group, or a row with its exact copies.
     """
@@ -133,7 +133,7 @@ class Splitter(Kind):
     def split(
         self, table: Table, settings: Settings, usable: np.ndarray, notes: list[str]
     ) -> tuple[Self, np.ndarray, np.ndarray]:
-        """The splitter with its sizes and, for each row, its fold and its unit."""
+        """The splitter with its number of folds and, for each row, its fold and its unit."""
         keys = self.keys(table, usable, notes)
         given = usable & ~np.isnan(keys) & table.is_test
         usable = usable & ~np.isnan(keys) & ~given
@@ -149,13 +149,7 @@ class Splitter(Kind):
         if given.any():
             fold[given], unit[given] = TEST, units.max() + 1 + self.order(keys[given], chosen.seed)
             notes += self.overlap_notes(table, keys, usable, given)
-        sized = self.replace(
-            folds=int(fold.max()) + 1,
-            train_rows=int((fold >= 0).sum()),
-            test_rows=int((fold == TEST).sum()),
-            notes=notes,
-        )
-        return sized, fold, unit
+        return self.replace(folds=int(fold.max()) + 1, notes=notes), fold, unit
 
 
 def find_column(table: Table, settings: SplitSettings) -> str:
@@ -175,14 +169,11 @@ def make_split(table: Table, settings: Settings) -> tuple[Splitter, np.ndarray, 
         raise TabfitError(f"No row of data.test_path has a usable {table.schema.target!r}.")
     drawn = (fold == TEST) & ~table.is_test  # A test file is scored whole.
     if settings.split.drop_outliers and len(found := splitter.outliers(table, fold >= 0, drawn)):
-        in_test = int((fold[found] == TEST).sum())
         fold[found] = UNUSED
-        splitter = splitter.replace(
-            train_rows=splitter.train_rows - len(found) + in_test,
-            test_rows=splitter.test_rows - in_test,
-            warnings=[*splitter.warnings, outlier_warning(table, found)],
-        )
-    description = splitter.describe(table, fold == TEST)
+        splitter = splitter.replace(warnings=[*splitter.warnings, outlier_warning(table, found)])
+    is_test = fold == TEST
+    splitter = splitter.replace(train_rows=int((fold >= 0).sum()), test_rows=int(is_test.sum()))
+    description = splitter.describe(table, is_test)
     if table.test_start:
         description += " The test rows are those of data.test_path."
     return splitter.replace(description=description), fold, unit

@@ -19,7 +19,7 @@ class AutoSplitter(Splitter):
             return TimeSplitter(column=find_datetime(table, settings.column, or_number=False))
         features = {column.name for column in table.schema.with_role("feature")}
         names = [s.name for s in table.schema.datetimes if features & {*s.parts.values()}]
-        names = [name for name in names if _orders_rows(table.columns(name).values[name][usable])]
+        names = [name for name in names if _orders_rows(table.values(name)[usable])]
         if axes := time_axes(table, names):
             if axes := [name for name in axes if not _is_tested_in_the_past(table, name)]:
                 return TimeSplitter.by_only(axes)
@@ -35,7 +35,7 @@ class AutoSplitter(Splitter):
 
 def _is_tested_in_the_past(table: Table, name: str) -> bool:
     """Whether most rows of `data.test_path` lie among the others, so that they test no forecast."""
-    times = table.columns(name).values[name]
+    times = table.values(name)
     earlier = times[table.is_test] < np.nanmax(times[~table.is_test], initial=-np.inf)
     return bool(earlier.sum() > len(earlier) / 2)
 

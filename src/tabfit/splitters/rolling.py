@@ -55,7 +55,7 @@ class RollingSplitter(Splitter):
                 "years, set data.roles={year:date}."
             )
         # A date that describes the series, such as its launch, has fewer distinct values.
-        counts = {name: len(pd.unique(table.columns(name).values[name])) for name in names}
+        counts = {name: len(pd.unique(table.values(name))) for name in names}
         most = [name for name in names if 2 * counts[name] > max(counts.values())]
         return cls(column=TimeSplitter.by_only(most).column)
 
@@ -81,8 +81,7 @@ class RollingSplitter(Splitter):
         fold, unit = np.full(table.count, UNUSED, np.int8), np.zeros(table.count, np.int32)
         fold[rows] = np.where(ticks >= found.train_end, TEST, ticks >= found.validation_origins[0])
         unit[rows] = pd.factorize(ticks, sort=True)[0]
-        sizes = {"train_rows": int((fold >= 0).sum()), "test_rows": int((fold == TEST).sum())}
-        return found.replace(folds=2, notes=notes, **sizes), fold, unit
+        return found.replace(folds=2, notes=notes), fold, unit
 
     def _repeat_notes(
         self, table: Table, rows: np.ndarray, codes: np.ndarray, ticks: np.ndarray
@@ -91,7 +90,7 @@ class RollingSplitter(Splitter):
         cells = codes * (np.ptp(ticks) + 1) + ticks
         if np.diff(np.sort(cells)).all():
             return []
-        y = table.columns(table.schema.target).values[table.schema.target][rows]
+        y = table.values(table.schema.target)[rows]
         frame = pd.DataFrame({"cell": cells, "y": y})
         repeats = frame.duplicated("cell").to_numpy()
         differing = repeats & ~frame.duplicated().to_numpy()

@@ -41,7 +41,7 @@ class TimeSplitter(Splitter):
         return cls(column=datetimes[0])
 
     def keys(self, table: Table, usable: np.ndarray, notes: list[str]) -> np.ndarray:
-        times = table.columns(self.column).values[self.column]
+        times = table.values(self.column)
         if undated := int((usable & np.isnan(times)).sum()):
             notes.append(f"Left out {counted(undated, 'row')} without a date.")
         return times
@@ -66,7 +66,7 @@ class TimeSplitter(Splitter):
         text = f"Split by time ({self.column}): {self.sizes}"
         if not is_test.any():
             return f"{text}."
-        first = table.columns(self.column).values[self.column][is_test].min()
+        first = table.values(self.column)[is_test].min()
         is_date = any(spec.name == self.column for spec in table.schema.datetimes)
         return f"{text}, from {date_text(first) if is_date else f'{first:g}'}."
 

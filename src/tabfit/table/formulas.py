@@ -70,22 +70,12 @@ OPERATORS: dict[type, Callable[..., Any]] = {
     ast.NotEq: lambda left, right: 1 - _equal(left, right),
 }
 _UNARY = (
-    "abs",
-    "sqrt",
-    "exp",
-    "log",
-    "log1p",
-    "log2",
-    "log10",
-    "sin",
-    "cos",
-    "tan",
-    "floor",
-    "ceil",
+    *("abs", "sqrt", "exp", "log", "log1p", "log2", "log10"),
+    *("sin", "cos", "tan", "floor", "ceil", "round"),
 )
 # By name, each with its number of arguments: a ufunc would write into a further one.
 FUNCTIONS: dict[str, tuple[int, Callable[..., Any]]] = {
-    **{name: (1, _on_numbers(getattr(np, name))) for name in (*_UNARY, "round")},
+    **{name: (1, _on_numbers(getattr(np, name))) for name in _UNARY},
     "min": (2, _on_numbers(np.minimum)),
     "max": (2, _on_numbers(np.maximum)),
     "where": (3, _on_numbers(_where, keeps_missing=False)),

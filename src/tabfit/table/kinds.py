@@ -37,6 +37,8 @@ DATE_WORDS = {"date", "datetime", "timestamp", "datum", "fecha"}
 JUDGED_TEXTS = 2000
 # A rarer spelling is a slip: in cells, and as a share of its category's.
 FEWEST_CELLS, LEAST_SHARE = 3, 0.1
+# Hours and minutes, or minutes and seconds.
+_PAIR = re.compile(r"-?\d+:\d\d")
 
 
 @dataclass
@@ -120,10 +122,8 @@ def _form_of_times(texts: Mapping[str, int]) -> str | None:
         return None
     if _mostly(texts, lambda text: parse_duration(text) is not None):
         lengths = {text: length for text in texts if (length := parse_duration(text))}
-        pairs = [length for text, length in lengths.items() if re.fullmatch(r"-?\d+:\d\d", text)]
-        exact = [
-            length for text, length in lengths.items() if not re.fullmatch(r"-?\d+:\d\d", text)
-        ]
+        pairs = [length for text, length in lengths.items() if _PAIR.fullmatch(text)]
+        exact = [length for text, length in lengths.items() if not _PAIR.fullmatch(text)]
         # Beside 1:02:03, 44:46 is minutes: as hours it would be out of all proportion.
         if exact and pairs and np.median(np.abs(pairs)) > 8 * np.median(np.abs(exact)):
             return "m:ss"

@@ -31,7 +31,7 @@ def find_outliers(table: Table, training: np.ndarray, test: np.ndarray) -> np.nd
     errors = np.abs(
         np.concatenate([pilot.residuals(rows) for rows in table.batches(pilot.columns)])
     )
-    y = table.columns(table.schema.target).values[table.schema.target]
+    y = table.values(table.schema.target)
 
     # Where most targets are one value, such as no claim, the tail is that of the others.
     usual = np.median(y[training])

@@ -48,6 +48,10 @@ class Table:
     def columns(self, *names: str) -> Rows:
         return Rows.join(list(self.batches(list(names))))
 
+    def values(self, name: str) -> np.ndarray:
+        """Of one column of numbers or dates."""
+        return self.columns(name).values[name]
+
     def hashes(self, names: list[str]) -> np.ndarray:
         """For each row, a number that is equal where these columns are."""
         if not names:
@@ -84,7 +88,7 @@ def _number_hashes(values: np.ndarray) -> np.ndarray:
 def usable_rows(table: Table) -> tuple[np.ndarray, list[str]]:
     """Which rows have a target and a weight to learn from, with a note on the others."""
     target, weight = table.schema.target, table.schema.name_of("weight")
-    y = table.columns(target).values[target]
+    y = table.values(target)
     usable, notes = np.abs(y) < 1e30, []
     if not usable.all():
         notes.append(f"Left out {counted(int((~usable).sum()), 'row')} without a usable target.")
@@ -93,7 +97,7 @@ def usable_rows(table: Table) -> tuple[np.ndarray, list[str]]:
             usable[np.flatnonzero(rows)[-1]] = False
             notes.append("Left out the last row: its target is the total of all the others.")
     if weight:
-        weights = table.columns(weight).values[weight]
+        weights = table.values(weight)
         if not (weights[usable] >= 0).all():
             raise TabfitError(f"The weights in {weight!r} must not be missing or negative.")
         if usable.any() and not weights[usable].any():
@@ -102,9 +106,7 @@ def usable_rows(table: Table) -> tuple[np.ndarray, list[str]]:
             notes.append(f"Left out {counted(weightless, 'row')} of weight 0.")
         usable &= weights > 0
     exposure = table.schema.name_of("exposure")
-    if exposure and len(
-        wrong := np.flatnonzero(usable & ~(table.columns(exposure).values[exposure] > 0))
-    ):
+    if exposure and len(wrong := np.flatnonzero(usable & ~(table.values(exposure) > 0))):
         raise TabfitError(
             f"The exposure {exposure!r} must be above zero, but is not in "
             f"{counted(len(wrong), 'row')}, such as data row {wrong[0] + 1}."
