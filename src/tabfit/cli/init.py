@@ -62,9 +62,7 @@ def init(arguments: Namespace) -> None:
     root = version_control.git_root(folder) if shutil.which("git") else None
     _check_folder(folder, root)
     composer = Composer(None)
-    values = assigned(arguments.settings) | {
-        "data.target": arguments.target,
-    }
+    values = assigned(arguments.settings) | {"data.target": arguments.target}
     if arguments.horizon is not None:
         values = {"model.name": "forecast", "features.horizon": arguments.horizon} | values
     settings = with_paths(composer.resolve(values), data)

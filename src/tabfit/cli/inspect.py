@@ -15,7 +15,7 @@ from tabfit.settings.data_files import with_paths
 from tabfit.settings.project import data_file, project_folder
 from tabfit.settings.schema import Settings
 from tabfit.splitters import make_split
-from tabfit.table.leaks import find_leak, leak_warning
+from tabfit.table.leaks import JUDGED_ROWS, find_leak, leak_warning
 from tabfit.table.summary import Summary, cell_text, summarise
 from tabfit.table.table import Table
 from tabfit.terminal import aligned, say
@@ -55,7 +55,7 @@ def _training_notes(table: Table, settings: Settings) -> list[str]:
         split, fold, _ = make_split(table, settings)
     except TabfitError as error:
         return [str(error)]
-    leak = find_leak(table.take(subsample(np.flatnonzero(fold >= 0), 3000)), table.schema)
+    leak = find_leak(table.take(subsample(np.flatnonzero(fold >= 0), JUDGED_ROWS)), table.schema)
     return [*split.notes, split.description, *([leak_warning(leak, settings)] if leak else [])]
 
 

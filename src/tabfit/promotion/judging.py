@@ -6,9 +6,9 @@ from pathlib import Path
 from mlflow.entities import Run
 
 from tabfit.errors import TabfitError, counted, listing
-from tabfit.evaluation.outcome import BASELINES
+from tabfit.evaluation.outcome import baseline_errors, labelled
 from tabfit.evaluation.paired import Difference
-from tabfit.objectives import Objective, ranking_metric
+from tabfit.objectives import ranking_metric
 from tabfit.promotion import Declined, NoBetter
 from tabfit.promotion.contender import Contender, Files
 from tabfit.promotion.shared_rows import (
@@ -58,13 +58,12 @@ def judge(
 
 
 def _against_baselines(run: Run) -> None:
-    metrics, constant = (
-        run.data.metrics,
-        Objective.named(run.data.params["model.loss"]).constant_name,
-    )
+    metrics = run.data.metrics
     figure = error_name(metrics, metric_key(run))
-    for name, label in (("mean", constant), ("naive", BASELINES["naive"])):
-        if metrics[figure] > (rival := metrics.get(f"baseline_{name}_{figure}", metrics[figure])):
+    errors = baseline_errors(metrics, figure)
+    simplest = {name: error for name, error in errors.items() if name in ("mean", "naive")}
+    for label, rival in labelled(simplest, run.data.params["model.loss"]).items():
+        if metrics[figure] > rival:
             raise Declined(_loses(run, figure, metrics[figure], label, rival))
 
 
@@ -106,7 +105,7 @@ def _against_champion(
         figure = error_name(challenger.run.data.metrics, key)
         rows = f"the same {'validation' if figure.startswith('val') else 'training'} rows"
         difference = Difference.of([errors[0], errors[1]], jackknives)
-        _note(findings, challenger, champion, rows, difference)
+        _note(findings, challenger, rows, difference)
         if difference.change > 0:
             raise _loses_to_champion(challenger, champion, figure, difference)
     else:
@@ -175,7 +174,7 @@ def _on_shared_rows(
         )
 
     difference, rows = shared.difference(mask), f"{counted(int(mask.sum()), 'row')} {kind}"
-    _note(findings, challenger, champion, rows, difference)
+    _note(findings, challenger, rows, difference)
     low, high = difference.range or (0, 0)
     recipes = [
         m.outcome.settings.model_dump(exclude={"data", "tracking"}) for m in (challenger, champion)
@@ -197,9 +196,7 @@ def _on_shared_rows(
         )
 
 
-def _note(
-    findings: Findings, challenger: Contender, champion: Contender, rows: str, found: Difference
-) -> None:
+def _note(findings: Findings, challenger: Contender, rows: str, found: Difference) -> None:
     findings.rows, findings.difference = rows, found
     findings.lines.append(
         f"On {rows}: {challenger.outcome.metric_label} {cell_text(found.challenger)} against the "

@@ -33,7 +33,7 @@ from tabfit.workflow.recording import check_uploads, replace_model
 from tabfit.workflow.trials import add_costly_baselines, refit
 
 SHOWN_TRIALS, SHOWN_FAILURES = 10, 5
-MOST_TRIED = 20
+MOST_CHECKED = 20
 
 
 def multirun(folder: Path, arguments: Overrides) -> None:
@@ -42,7 +42,7 @@ def multirun(folder: Path, arguments: Overrides) -> None:
     sweep.is_search = config.hydra.runtime.choices.get("hydra/sweeper") == "optuna"
     if sweep.is_search and not sweep.expressions:
         sweep.expressions = _default_space(sweep)
-    parent = _parent_run(sweep, _tried_on_paper(sweep))
+    parent = _parent_run(sweep, _checked_trials(sweep))
     sweep.run_id = parent.id
     with parent.active(), sweep.resources:
         check_uploads(parent, sweep.base)
@@ -74,13 +74,15 @@ def _default_space(sweep: Sweep) -> dict[str, str]:
     return {key: text for key, text in space.items() if key not in sweep.fixed}
 
 
-def _tried_on_paper(sweep: Sweep) -> list[Settings]:
-    """Each listed value beside the other keys' first, so that a mistake leaves no run behind."""
+def _checked_trials(sweep: Sweep) -> list[Settings]:
+    """Check each key's values, with the others at their first, before any run is made."""
     values = {
         key: sweep_values(key, text, sweep.is_search) for key, text in sweep.expressions.items()
     }
     first = {key: texts[0] for key, texts in values.items()}
-    choices = [first | {key: text} for key, texts in values.items() for text in texts[1:MOST_TRIED]]
+    choices = [
+        first | {key: text} for key, texts in values.items() for text in texts[1:MOST_CHECKED]
+    ]
     trials = [[f"{key}={text}" for key, text in choice.items()] for choice in (first, *choices)]
     named = [sweep.trial(overrides).settings for overrides in trials]
     for settings in named:
