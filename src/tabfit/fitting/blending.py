@@ -49,6 +49,9 @@ class Validated(NamedTuple):
         """As `Blend.replace`."""
         return self._replace(blend=self.blend.replace(networks, **changes))
 
+    def sample(self, most: int) -> "Validated":
+        return self.only(subsample(np.arange(len(self.rows)), most))
+
     def only(self, kept: np.ndarray) -> "Validated":
         return self._replace(rows=self.rows[kept], out_of_fold=self.out_of_fold[kept])
 
@@ -114,9 +117,8 @@ def match_total(validated: Validated, settings: Settings, metric: Metric) -> Val
     if not (settings.model.adjust_predictions and _judges_the_mean(metric, objective)):
         return validated
     size = np.abs(dataset.y[dataset.train_rows]).mean() or 1
-    noise = (
-        (validated.predictions - dataset.y[validated.rows]).std() if len(validated.rows) else size
-    )
+    errors = validated.predictions - dataset.y[validated.rows]
+    noise = errors.std() if len(errors) else size
     count = np.clip((noise / size / (TOTAL_TOLERANCE / 2)) ** 2, *TOTAL_ROWS)
     rows = subsample(dataset.train_rows, int(count))
     raw, y, weight = validated.blend.raw(dataset.take(rows)), dataset.y[rows], dataset.weight[rows]

@@ -57,10 +57,7 @@ class LaplaceScale(Objective):
 
 
 def with_intervals(validated: Validated, settings: Settings) -> Validated:
-    dataset, sample = (
-        validated.dataset,
-        validated.only(subsample(np.arange(len(validated.rows)), MOST_ROWS)),
-    )
+    dataset, sample = validated.dataset, validated.sample(MOST_ROWS)
     rows, raw, weight = sample.rows, sample.out_of_fold, dataset.weight[sample.rows]
     errors = sample.residuals
     is_forecast = dataset.split.is_forecast
@@ -102,11 +99,8 @@ def _ensemble_gain(validated: Validated, errors: np.ndarray) -> float:
     Averaging removes the members' variance (Krogh and Vedelsby, 1995). That is measured without
     targets, among the members that trained on a row, where it is lowest.
     """
-    (name, part), folds = (
-        next(iter(validated.blend.spec.parts.items())),
-        validated.dataset.split.folds,
-    )
-    members = part.architecture.members
+    name, part = next(iter(validated.blend.spec.parts.items()))
+    members, folds = part.architecture.members, validated.dataset.split.folds
     if members < folds or folds < 3 or not errors.any():
         return 1
     kept = subsample(np.arange(len(errors)), COMPARED_ROWS)

@@ -82,8 +82,8 @@ def most_relevant(validated: Validated, columns: list[int], most: int) -> list[i
     """Of a wide table's columns, those that correlate most with the predictions."""
     if len(columns) <= most:
         return columns
-    kept = subsample(np.arange(len(validated.rows)), 2000)
-    x, raw = validated.dataset.take(validated.rows[kept])[:, columns], validated.out_of_fold[kept]
+    sample = validated.sample(2000)
+    x, raw = sample.dataset.take(sample.rows)[:, columns], sample.out_of_fold
     correlations = np.abs((raw - raw.mean()) @ x) / (x.std(axis=0) + 1e-9)
     return [columns[at] for at in np.argsort(-correlations)[:most]]
 

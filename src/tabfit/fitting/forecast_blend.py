@@ -35,9 +35,8 @@ def _units(backtest: Backtest) -> np.ndarray:
 def blend_shares(backtest: Backtest, objective: Objective, train_rows: int) -> np.ndarray:
     """Those with the lowest loss, shrunk towards a prior, as a backtest is brief."""
     prior = np.average([FEW_ROWS_SHARES, MANY_ROWS_SHARES], 0, [HALF_WAY_ROWS, train_rows])
-    errors = ((backtest.forecasts - backtest.y[:, None]) / _units(backtest)[:, None]).clip(
-        -100, 100
-    )
+    errors = backtest.forecasts - backtest.y[:, None]
+    errors = (errors / _units(backtest)[:, None]).clip(-100, 100)
     zeros = np.zeros(len(errors))
     usual = objective.loss(errors @ prior, zeros).mean() + 1e-12
     strength = PRIOR_STRENGTH * (1 + FEW_TARGETS / backtest.target_count)

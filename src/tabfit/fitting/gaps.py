@@ -15,7 +15,7 @@ FEWEST_GAPS, LEARNT_GAPS = 20, 300
 
 def with_gap_errors(validated: Validated) -> Validated:
     features = validated.dataset.features
-    sample = validated.only(subsample(np.arange(len(validated.rows)), SEARCHED_ROWS))
+    sample = validated.sample(SEARCHED_ROWS)
     x, errors = validated.dataset.take(sample.rows), sample.residuals
     kept, blank = subsample(np.arange(len(x)), BLANKED_ROWS), features.typical_row(is_blank=True)
     origins, raw = np.array(features.origins, dtype=object), validated.blend.raw(x[kept])
