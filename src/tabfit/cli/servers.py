@@ -33,6 +33,8 @@ def serve(arguments: Namespace) -> None:
             build_app(predictor),
             log_level="warning",
             access_log=False,
+            proxy_headers=False,
+            server_header=False,
             timeout_graceful_shutdown=GRACE_SECONDS,
         )
         uvicorn.Server(config).run([listener])
