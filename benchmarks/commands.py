@@ -2,7 +2,8 @@
 
 python benchmarks/commands.py [table] [forecast] [text] [counts] [custom] [--rows ROWS ...]
 
-Figures are stored only for the default sizes.
+Figures are stored only for the default sizes. CatBoost's fit is timed for its first trees, and
+extrapolated to all.
 """
 
 import argparse
@@ -26,7 +27,7 @@ from tabfit import Regressor
 SIZES = [1_000, 100_000, 1_000_000]
 # Of an explanation, a request and CatBoost's fit.
 MOST_ROWS = 100_000
-CATBOOST_TREES, CATBOOST_SECONDS = 1000, 4
+CATBOOST_TREES, CATBOOST_SECONDS = 1000, 2
 PREDICT = "tabfit predict data/table.csv --output out.csv"
 FOR_EVERY_KIND = {
     "dvc repro": "dvc repro",
@@ -127,7 +128,12 @@ def main() -> None:
                 results[str(rows)] = measure(KINDS[name], rows, Path(root))
         if arguments.rows == SIZES:
             save(f"commands_{name}", results)
-        print(pd.DataFrame(results).rename_axis(name).to_string(float_format="{:.3g}".format))
+        print(
+            pd.DataFrame(results)
+            .rename_axis(name)
+            .to_markdown(floatfmt=".3g")
+            .replace("nan", "   ")
+        )
 
 
 if __name__ == "__main__":
