@@ -68,7 +68,7 @@ def test_lags_follow_the_series_calendar(freq):
     dates = pd.date_range("1990-01-01", periods=301, freq=freq)  # The last weekday is a Monday.
     y = pd.Series(np.random.default_rng(0).normal(size=300).cumsum(), name="y")
     model = Regressor("linear", ["features.lags=[1]"]).fit(pd.DataFrame({"t": dates[:-1]}), y)
-    (batch,) = next_steps(model.predictor_)
+    batch = next_steps(model.predictor_)
     assert pd.Timestamp(batch.cells["t"][0].as_py()) == dates[-1]
     with pytest.warns(UserWarning, match="missing for the lags of 1 row"):
         predictions = model.predict(pd.DataFrame({"t": dates[:-1], "y": y}))
