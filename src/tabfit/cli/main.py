@@ -16,8 +16,12 @@ from tabfit.errors import TabfitError
 from tabfit.terminal import discard_output, note, printable
 from tabfit.tracking import mlflow_environment, store_failure
 
-REF = "a model folder, run id, models:/ URI, latest or champion (default: results/model)"
-RUN = "a run id or its start (default: the newest run, or the newest sweep's winner)"
+REF = "a folder, run id, models:/ URI, latest, champion or previous (default: results/model)"
+RUN = "a run id or its first six characters (default: the newest run or sweep's winner)"
+TABLE = "the table: a file, a folder or a quoted glob"
+TARGET = "the column to predict"
+LEVEL = "how often the interval should hold the true value, such as 0.8 (default: as trained)"
+JSON = "print JSON instead of text"
 
 
 class _Parser(argparse.ArgumentParser):
@@ -26,14 +30,18 @@ class _Parser(argparse.ArgumentParser):
 
 
 def build_parser() -> argparse.ArgumentParser:
-    parser = _Parser(prog="tabfit", description="Turn a table into a tracked regression model.")
+    parser = _Parser(
+        prog="tabfit",
+        description="Train a model that predicts one numeric column of a table from the others.",
+        epilog="To start: `tabfit init DIR --data FILE --target COLUMN`, then `dvc repro` in DIR.",
+    )
     parser.add_argument("--version", action="version", version=f"tabfit {tabfit.__version__}")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
 
     def command(
         name: str, module: str, purpose: str, example: str | None = None
     ) -> argparse.ArgumentParser:
-        epilog = example and f"Settings follow as key=value, such as {example}."
+        epilog = example and f"Add settings as key=value, for example: {example}"
         subparser = commands.add_parser(
             name, help=purpose, description=purpose, epilog=epilog, allow_abbrev=False
         )
@@ -41,46 +49,63 @@ def build_parser() -> argparse.ArgumentParser:
         return subparser
 
     init = command("init", "cli.init", "Make a project for your table.", "data.drop=[id]")
-    init.add_argument("folder", type=Path, metavar="DIR")
+    init.add_argument("folder", type=Path, metavar="DIR", help="the project's folder")
+    init.add_argument("--data", type=Path, required=True, metavar="FILE", help=TABLE)
+    init.add_argument("--target", required=True, metavar="COLUMN", help=TARGET)
     init.add_argument(
-        "--data", type=Path, required=True, metavar="FILE", help="or a folder or glob"
+        "--horizon", type=int, metavar="STEPS", help="forecast time series this many steps ahead"
     )
-    init.add_argument("--target", required=True, metavar="COLUMN")
-    init.add_argument("--horizon", type=int, metavar="STEPS", help="forecast every series so far")
 
     inspect = command("inspect", "cli.inspect", "Show how a table is read.", "data.day_first=true")
-    inspect.add_argument("file", type=Path, metavar="FILE")
-    inspect.add_argument("--target", metavar="COLUMN")
-    inspect.add_argument("--json", action="store_true")
+    inspect.add_argument("file", type=Path, metavar="FILE", help=TABLE)
+    inspect.add_argument("--target", metavar="COLUMN", help=TARGET)
+    inspect.add_argument("--json", action="store_true", help=JSON)
 
     train = command(
-        "train", "cli.train", "Train one tracked run, or a sweep.", "model=linear seed=1"
+        "train", "cli.train", "Train a model and record it in MLflow.", "model=linear seed=1"
     )
-    train.add_argument("-m", "--multirun", action="store_true", help="sweep: model.lr=0.01,0.03")
+    train.add_argument(
+        "-m",
+        "--multirun",
+        action="store_true",
+        help="try every combination, as in model.lr=0.01,0.03 seed=0,1",
+    )
     train.add_argument(
         *("--cfg", "-c"),
         nargs="?",
         const="job",
         choices=["job", "hydra", "all"],
-        help="only show the settings, Hydra's own, or both",
+        help="train nothing; print the settings (job), those of sweeps (hydra), or both (all)",
     )
-    train.add_argument("--no-params", action="store_true", help="ignore params.yaml")
-    train.add_argument("--package", "-p", metavar="KEY", help="with --cfg: only this part")
-    train.add_argument("--resolve", action="store_true", help="with --cfg: as without it")
+    train.add_argument(
+        "--no-params", action="store_true", help="ignore params.yaml, except for tracking"
+    )
+    train.add_argument(
+        "--package", "-p", metavar="KEY", help="with --cfg: print only this part, such as model"
+    )
+    train.add_argument(
+        "--resolve", action="store_true", help="accepted as in Hydra; --cfg always resolves ${...}"
+    )
 
     compare = command("compare", "cli.runs", "Rank finished runs by validation error.")
-    compare.add_argument("--top", type=int, default=20, metavar="N")
-    compare.add_argument("--metric", metavar="NAME", help="such as mae (default: each run's own)")
-    purpose = "Make a run's model the champion, if it is sound and no worse; or roll back."
+    compare.add_argument(
+        "--top", type=int, default=20, metavar="N", help="runs to show (default: 20)"
+    )
+    compare.add_argument(
+        "--metric", metavar="NAME", help="rank by this, such as mae (default: each run's metric)"
+    )
+    purpose = "Make a run's model the champion (the model in use), unless it is worse."
     promote = command("promote", "cli.promote", purpose)
     promote.add_argument(
         "run", nargs="?", metavar="RUN", help=f"{RUN}; to roll back, previous or models:/NAME/1"
     )
-    promote.add_argument("--on", type=Path, metavar="FILE", help="compare on these rows instead")
     promote.add_argument(
-        "--if-better", action="store_true", help="exit 0 if it is merely no better"
+        "--on", type=Path, metavar="FILE", help="compare with the champion on this table"
     )
-    promote.add_argument("--force", action="store_true", help="even if it would be declined")
+    promote.add_argument(
+        "--if-better", action="store_true", help="exit with 0 if it only fails to beat the champion"
+    )
+    promote.add_argument("--force", action="store_true", help="promote it even if a check fails")
     adopt = command("adopt", "cli.runs", "Write a run's settings into params.yaml.")
     adopt.add_argument("run", nargs="?", metavar="RUN", help=RUN)
 
@@ -88,35 +113,47 @@ def build_parser() -> argparse.ArgumentParser:
         "predict", "cli.predict", "Add predictions to a table's rows.", "data.decimal=,"
     )
     predict.add_argument(
-        "file", nargs="?", metavar="FILE", help="without one, a model with lags forecasts"
+        "file",
+        nargs="?",
+        metavar="FILE",
+        help="the rows to predict; omit it to forecast the next steps",
     )
     predict.add_argument("--model", metavar="REF", help=REF)
     predict.add_argument(
         "--output", "-o", type=Path, metavar="FILE", help=".csv or .parquet (default: stdout)"
     )
     predict.add_argument(
-        "--keep", action="append", metavar="COLUMNS", help="copy only these of the input: id,date"
+        "--keep",
+        action="append",
+        metavar="COLUMNS",
+        help="copy only these input columns, such as id,date",
     )
-    predict.add_argument("--level", type=float, help="of the intervals, such as 0.8")
-    predict.add_argument("--explain", action="store_true", help="add each column's contribution")
+    predict.add_argument("--level", type=float, help=LEVEL)
+    predict.add_argument(
+        "--explain", action="store_true", help="add each column's contribution to the prediction"
+    )
 
-    purpose = "Score a model on rows with true values; exit 3 if it has decayed."
+    purpose = "Score a model on new rows; exit with 3 if it has got worse."
     evaluate = command("evaluate", "cli.evaluate", purpose, "data.decimal=,")
-    evaluate.add_argument("file", type=Path, metavar="FILE")
+    evaluate.add_argument(
+        "file", type=Path, metavar="FILE", help="new rows, with their true values"
+    )
     evaluate.add_argument("--model", metavar="REF", help=REF)
-    evaluate.add_argument("--json", action="store_true")
+    evaluate.add_argument("--json", action="store_true", help=JSON)
 
     export = command("export", "cli.export", "Write a model and its features as one ONNX file.")
-    export.add_argument("--onnx", type=Path, required=True, metavar="FILE")
+    export.add_argument(
+        "--onnx", type=Path, required=True, metavar="FILE", help="the file to write"
+    )
     export.add_argument("--model", metavar="REF", help=REF)
-    export.add_argument("--level", type=float, help="of the intervals, such as 0.8")
+    export.add_argument("--level", type=float, help=LEVEL)
 
-    serve = command("serve", "cli.servers", "Answer MLflow's scoring protocol.")
+    serve = command("serve", "cli.servers", "Serve predictions over HTTP, at /invocations.")
     serve.add_argument("--model", metavar="REF", help=REF)
-    ui = command("ui", "cli.servers", "Open MLflow's UI on the project's runs.")
+    ui = command("ui", "cli.servers", "Start MLflow's web UI, to browse the project's runs.")
     for server, port in ((serve, 5001), (ui, 5000)):
-        server.add_argument("--host", default="127.0.0.1")
-        server.add_argument("--port", type=int, default=port)
+        server.add_argument("--host", default="127.0.0.1", help="default: %(default)s")
+        server.add_argument("--port", type=int, default=port, help="default: %(default)s")
 
     stage = command("stage", "stages", "Run one pipeline stage; `dvc repro` calls this.")
     stage.add_argument("name", choices=["config", "prepare", "featurize", "train", "evaluate"])
