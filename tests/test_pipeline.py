@@ -179,6 +179,11 @@ def test_the_readmes_project_from_init_to_a_clone(tmp_path, cli, monkeypatch):
         elif command[1] not in ("ui", "serve"):  # These run until they are stopped.
             cli(*command[1:])
     assert "a row counter" in Path("params.yaml").read_text()
+    Path("conf/experiment").mkdir()
+    Path("conf/experiment/ridge.yaml").write_text(
+        "# @package _global_\ndefaults: [override /model: linear]\n"
+    )
+    assert cli("train", "--cfg", "job", "-p", "model.name", "experiment=ridge").out == "linear\n"
     expected = shell("tabfit", "predict", tmp_path / "new.csv")
 
     shell("dvc", "remote", "add", "--default", "shelf", tmp_path / "shelf")

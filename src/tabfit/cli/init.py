@@ -73,7 +73,10 @@ def init(arguments: Namespace) -> None:
         prepared = prepare(open_data(settings.data), settings, Path(temporary))
         metadata = featurize(prepared, settings, Path(temporary)).metadata
     schema = prepared.table.schema
-    values = changed_settings(settings, composer) | {
+    changes = changed_settings(settings, composer)
+    if "model.name" not in values:  # In params.yaml it would override an experiment's model.
+        del changes["model.name"]
+    values = changes | {
         **paths,
         "data.target": schema.target,
         "tracking.uri": settings.tracking.uri,
