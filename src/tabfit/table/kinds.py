@@ -109,7 +109,7 @@ def find_kind(name: str, cells: pa.Array, missing: Collection[str], given: Kind 
         return found("date", "dates", first_year=dates.find_first_year(cells))
     if part_named(name) == "month" and all(text.rstrip(".") in dates.MONTHS for text in texts):
         return found("category", "month names", form="month name")
-    return found("category", "text")
+    return found("category", "labels")
 
 
 def _form_of_times(texts: Mapping[str, int]) -> str | None:
