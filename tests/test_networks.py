@@ -27,11 +27,11 @@ def data():
     return dataset(houses(600).assign(street=[f"s{n}" for n in streets]))
 
 
-def random_network(data, **changes):
+def random_network(data, members=3, **changes):
     shape = {"layers": [32, 32, 7], "activation": "relu", "residual": True, "channels": 2}
-    network = MlpArchitecture(members=3, knots=16, **shape | changes).build(data.features)
+    network = MlpArchitecture(members=members, knots=16, **shape | changes).build(data.features)
     random = np.random.default_rng(0)
-    network.adapt(np.array(data.x), lambda *shape: random.random((3, *shape)))
+    network.adapt(np.array(data.x), lambda *shape: random.random((members, *shape)))
     for array in (*network.weights.values(), network.encoder.target_encoding):
         array[...] = random.normal(0, 0.3, array.shape)
     return network
@@ -59,6 +59,17 @@ def test_predicting_agrees_with_torch(data, changes):
     copied = pickle.loads(pickle.dumps(network))
     for found in (network.member_outputs(x), copied.predict_members(x), alone):
         assert found == pytest.approx(expected, abs=2e-5, rel=2e-5)
+
+
+@pytest.mark.parametrize(
+    "changes", [{"members": 15}, {"monotone": {0: 1}, "channels": 0, "layers": [5, 300]}], ids=str
+)
+def test_a_row_gets_the_same_bits_in_any_batch(data, changes):
+    network, x = random_network(data, **changes), np.array(data.x[:64])
+    whole = network.predict(x)
+    for size in (1, 2, 3, 7, 14, 21):
+        parts = [network.predict(x[start : start + size]) for start in range(0, len(x), size)]
+        assert np.concatenate(parts).tolist() == whole.tolist()
 
 
 def test_positions_are_interpolated_ranks():

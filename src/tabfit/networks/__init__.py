@@ -5,7 +5,7 @@ predicting use. It runs on torch's tensors or NumPy's arrays, and imports no tor
 """
 
 from collections.abc import Callable, Sequence
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
@@ -111,7 +111,8 @@ class BatchedEnsemble(Module):
 
     def predict(self, x: np.ndarray) -> np.ndarray:
         """The mean raw output of a trained ensemble: [rows, columns] → [rows]."""
-        return self.predict_members(x).mean(axis=0)
+        members = self.predict_members(x)
+        return reduce(np.add, members) / len(members)  # `mean` sums a lone row in another order.
 
     def predict_members(self, x: np.ndarray) -> np.ndarray:
         """`member_outputs`, a piece at a time."""

@@ -12,6 +12,8 @@ from tabfit.tracing.graph import ROWS, Graph
 from tabfit.tracing.traced import Traced
 
 NO_TELEMETRY = "ORT_DISABLE_TELEMETRY"
+# Its kernels round the rows that are left over from blocks of this many in another way.
+BLOCK_ROWS = 4
 _opening = Lock()
 
 
@@ -41,7 +43,11 @@ class Compiled:
     def __call__(self, x: np.ndarray) -> np.ndarray:
         if is_traced(x) or not len(x):
             return self._function(x)
-        return self._session(x.T.astype(np.float32, copy=False))
+        rows, columns = len(x), x.T
+        if padding := -rows % BLOCK_ROWS:  # So that no row's result depends on its batch.
+            columns = np.zeros((self._width, rows + padding), np.float32)
+            columns[:, :rows] = x.T
+        return self._session(columns.astype(np.float32, copy=False))[..., :rows]
 
     def _trace(self) -> bytes:
         # The rows come last, so that each operation runs along them.
