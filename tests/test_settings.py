@@ -228,6 +228,12 @@ def test_the_train_digest_follows_the_users_code():
     assert stage_digests(compose("", "metric=mae")) != stage_digests(compose(""))
 
 
+@pytest.mark.parametrize("change", ["split.drop_outliers=false", "split.seed=1"])
+def test_a_split_setting_that_moves_no_row_still_reaches_the_model(change):
+    before, after = (stage_digests(compose("", "model=forecast", *c)) for c in ((), (change,)))
+    assert [stage for stage in before if before[stage] != after[stage]] == ["featurize", "train"]
+
+
 CALLER = """
 from dataclasses import dataclass
 

@@ -26,11 +26,11 @@ FIRST_STAGE = {
     ),
     "evaluate": (
         *("*/report*", "*/plots.py", "*/canvas.py", "*/diagnostics.py", "*/verdict.py"),
-        *("*/segments.py", "*/importance.py"),
+        *("*/segments.py", "*/importance.py", "*/words.py"),
     ),
     "train": (
         *("fitting/*", "layers/*", "models/*", "networks/*", "predictor/*", "training/*"),
-        "forecasting/*",
+        *("forecasting/*", "tracing/*"),
         *("evaluation/*", "tracking/*", "workflow/*"),
     ),
     "featurize": ("features/*", "steps/*", "sparse/*"),
@@ -71,8 +71,11 @@ def stage_digests(settings: Settings) -> dict[str, str]:
     theirs = {
         path: hashlib.sha256(text).hexdigest() for path, text in user_sources(settings).items()
     }
+    # These stages read `split` too, and a change of it may leave the table of `prepare` as it was.
+    split = settings.split.model_dump()
+    digests["featurize"] = digest(digests["featurize"], split)
     # The dvc.yaml of a project made by 0.1.0 does not list `metric`.
-    digests["train"] = digest(digests["train"], theirs, settings.metric)
+    digests["train"] = digest(digests["train"], theirs, settings.metric, split)
     if settings.split.by == "rolling":  # Nor do its parameters of `prepare` hold these.
         planned = settings.features.model_dump(include={"horizon", "season"})
         digests["prepare"] = digest(digests["prepare"], planned)
