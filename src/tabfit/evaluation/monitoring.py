@@ -16,7 +16,6 @@ from tabfit.predictor.predictor import Batch, Predictor
 from tabfit.predictor.reference import Case, ErrorProfile
 from tabfit.reading.parser import ColumnParser
 from tabfit.reading.rows import Levels, Rows
-from tabfit.reading.schema import Schema
 from tabfit.reading.source import Source
 from tabfit.records import Record
 from tabfit.settings.schema import ReadingSettings
@@ -93,7 +92,7 @@ class _Collected:
         y, (predictions, *bounds) = rows.values[schema.target], outputs[:, index]
         is_covered = (bounds[0] <= y) & (y <= bounds[1]) if bounds else y * np.nan
         is_new = self._predictor.features.are_new_subjects(x)
-        self._parts.append(np.array([y, predictions, _weights(rows, schema), is_covered, is_new]))
+        self._parts.append(np.array([y, predictions, rows.weights(schema), is_covered, is_new]))
 
         priorities = np.append(self._priorities, self._random.random(len(rows)))
         kept = np.sort(np.argsort(priorities)[:SAMPLE_ROWS])
@@ -191,8 +190,7 @@ def _collect(
         if schema.target not in rows.values:  # As a required column, it gets its proper message.
             for _ in ColumnParser(source, schema, reading, schema.with_role("target")).batches():
                 pass
-        y = rows.values.get(schema.target, np.full(len(rows), np.nan))
-        is_usable = (np.abs(y) < 1e30) & (_weights(rows, schema) > 0)
+        is_usable = rows.can_be_scored(schema)
         is_old = rows.values.get(time, np.full(len(rows), np.inf)) < end
         newer.add(batch, outputs, np.flatnonzero(is_usable & ~is_old))
         older.add(batch, outputs, np.flatnonzero(is_usable & is_old))
@@ -214,10 +212,6 @@ def _compact(rows: Rows) -> Rows:
         used, codes = np.unique(levels.codes, return_inverse=True)
         rows.levels[name] = Levels(codes, [levels.keys[code] for code in used])
     return rows
-
-
-def _weights(rows: Rows, schema: Schema) -> np.ndarray:
-    return rows.values.get(schema.name_of("weight") or "", np.ones(len(rows)))
 
 
 def compare_with_reference(

@@ -33,12 +33,6 @@ def sampled(rows: np.ndarray, schema: Schema) -> np.ndarray:
     return subsample(rows, min(SAMPLE_ROWS, SAMPLE_CELLS // len(schema.columns)))
 
 
-def blanks(rows: Rows, name: str) -> np.ndarray:
-    if name in rows.values:
-        return np.isnan(rows.values[name])
-    return (pd.Index(rows.levels[name].keys) == "")[rows.levels[name].codes]
-
-
 class ColumnSummary(NamedTuple):
     """What a column was like, for telling whether new cells are sound."""
 
@@ -52,7 +46,7 @@ class ColumnSummary(NamedTuple):
 
     @classmethod
     def of(cls, rows: Rows, name: str, schema: Schema) -> Self:
-        blank = float(blanks(rows, name).mean())
+        blank = float(rows.are_blank(name).mean())
         times = {*schema.date_columns, *(spec.name for spec in schema.datetimes)}
         sizes = np.abs(rows.values.get(name, np.empty(0)))
         if name in times or not (sizes > 0).any():

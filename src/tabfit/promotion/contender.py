@@ -95,7 +95,7 @@ class View:
         hashes, usable, self._history = [], [], []
         for rows in self._batches():
             hashes.append(content_hashes(rows, self.names))
-            usable.append((np.abs(rows.values[schema.target]) < 1e30) & (self._weights(rows) > 0))
+            usable.append(rows.can_be_scored(schema))
             self._history.append(rows.only(predictor.features.history_columns))
         self.hashes, self.is_usable = np.concatenate(hashes), np.concatenate(usable)
 
@@ -115,10 +115,7 @@ class View:
         matrix = transform(rows)
         predictions = predictor.outputs(matrix.x, None, matrix.gaps)[0]
         y = rows.values[predictor.schema.target]
-        return Predicted(y, predictions, self._weights(rows)), matrix
+        return Predicted(y, predictions, rows.weights(predictor.schema)), matrix
 
     def _batches(self) -> Iterator[Rows]:
         return (rows for parser in self._parsers for _, rows in parser.batches())
-
-    def _weights(self, rows: Rows) -> np.ndarray:
-        return rows.values.get(self.predictor.schema.name_of("weight") or "", np.ones(len(rows)))

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from tabfit.evaluation.reference import Predicted
-from tabfit.evaluation.row_record import ColumnSummary, blanks
+from tabfit.evaluation.row_record import ColumnSummary
 from tabfit.reading.rows import Rows
 
 # Values this many times too large or too small are on another scale. One row is enough at WILD.
@@ -45,7 +45,7 @@ def column_faults(before: Mapping[str, ColumnSummary], new: Rows, target: str) -
 
 
 def _faults(name: str, old: ColumnSummary, new: Rows, is_target: bool) -> Iterator[Fault]:
-    if _is_common(blank := blanks(new, name), old.blank + max(LEAST_BLANK_SHARE, old.blank)):
+    if _is_common(blank := new.are_blank(name), old.blank + max(LEAST_BLANK_SHARE, old.blank)):
         yield Fault(name, "has gone blank", blank)
     if name not in new.values:
         return

@@ -7,7 +7,16 @@ import numpy as np
 import pyarrow as pa
 
 from tabfit.arrays import take
+from tabfit.reading.schema import Schema
 from tabfit.reading.source import as_cells
+
+# Larger numbers count as missing, as arithmetic in float32 would overflow.
+LARGEST = 1e30
+
+
+def are_usable(values: np.ndarray) -> np.ndarray:
+    """Whether each is a number to compute with: neither NaN nor too large."""
+    return np.abs(values) < LARGEST
 
 
 @dataclass(frozen=True)
@@ -27,6 +36,9 @@ class Levels:
     def places(self, known: Mapping[str, int], size: int | None = None) -> np.ndarray:
         """For each row, the place in `known` of its key or its first `size` characters; else -1."""
         return self.by_row([known.get(key[:size], -1) for key in self.keys], np.intp)
+
+    def are_blank(self) -> np.ndarray:
+        return self.by_row([not key for key in self.keys], bool)
 
     def counts(self) -> dict[str, int]:
         """Most frequent first. Ties go by key, so that the order of rows does not matter."""
@@ -61,6 +73,18 @@ class Rows:
     def only(self, names: list[str]) -> "Rows":
         values = {name: self.values[name] for name in names if name in self.values}
         return Rows(self.count, values, {n: self.levels[n] for n in names if n in self.levels})
+
+    def are_blank(self, name: str) -> np.ndarray:
+        return np.isnan(self.values[name]) if name in self.values else self.levels[name].are_blank()
+
+    def weights(self, schema: Schema) -> np.ndarray:
+        """Ones, if the table or these rows have no column of weights."""
+        return self.values.get(schema.name_of("weight") or "", np.ones(self.count))
+
+    def can_be_scored(self, schema: Schema) -> np.ndarray:
+        """Which rows have a target, and a weight above zero."""
+        y = self.values.get(schema.target, np.full(self.count, np.nan))
+        return are_usable(y) & (self.weights(schema) > 0)
 
     def like(self, other: "Rows") -> "Rows":
         """With the other's columns, in their order. Those that these rows lack are blank."""

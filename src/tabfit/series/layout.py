@@ -5,7 +5,7 @@ from typing import Literal, Self
 
 import numpy as np
 
-from tabfit.reading.rows import Rows
+from tabfit.reading.rows import Rows, are_usable
 from tabfit.records import FrozenRecord
 from tabfit.series.keys import series_of
 from tabfit.series.timeline import Timeline
@@ -64,7 +64,7 @@ class Covariate(FrozenRecord):
             return np.full(len(rows), np.nan, dtype=np.float32)
         if not self.keys:
             values = rows.values[self.name]
-            return np.where(np.abs(values) < 1e30, values, np.nan).astype(np.float32)
+            return np.where(are_usable(values), values, np.nan).astype(np.float32)
         levels, codes = series_of(rows, [self.name]), {key: at for at, key in enumerate(self.keys)}
         found = [codes.get(key, -1 if key else np.nan) for key in levels.keys]
         return np.array(found, dtype=np.float32)[levels.codes]

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow.compute as pc
 from scipy.sparse import csr_array, hstack
 
-from tabfit.reading.rows import Rows
+from tabfit.reading.rows import Rows, are_usable
 from tabfit.sampling import MIN_STORED_ROWS
 from tabfit.sparse.ngrams import Bag
 from tabfit.sparse.product import Product, Sparse
@@ -82,7 +82,7 @@ def _row_counts(matrix: Sparse) -> np.ndarray:
 
 
 def _linear_splines(values: np.ndarray) -> csr_array:
-    known = np.flatnonzero(np.abs(values) < 1e30)
+    known = np.flatnonzero(are_usable(values))
     if not len(known):
         return csr_array((len(values), 1))
     knots = np.unique(np.quantile(values[known], np.linspace(0, 1, KNOTS)))

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tabfit.reading.rows import are_usable
 from tabfit.sparse.design import Designs
 from tabfit.sparse.factors import dot_products, factorise
 from tabfit.sparse.ridge import AdditiveModel, Folds
@@ -112,7 +113,7 @@ def _as_partner(designs: Designs, name: str) -> Iterator[Analyzer]:
         yield Analyzer(column=name, unit="level")
         return
     values = designs.rows.values[name]
-    if len(values := values[np.abs(values) < 1e30]):
+    if len(values := values[are_usable(values)]):
         shares = np.arange(1, BINS) / BINS
         edges = np.unique(np.quantile(values, shares, method="lower")).tolist()
         for size in WINDOWS:

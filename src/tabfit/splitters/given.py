@@ -3,7 +3,6 @@
 from typing import Self
 
 import numpy as np
-import pandas as pd
 
 from tabfit.errors import TabfitError, counted, listing
 from tabfit.settings.schema import MOST_FOLDS, SplitSettings
@@ -44,7 +43,7 @@ class GivenSplitter(Splitter):
         return cls(column=column, labels=labels)
 
     def keys(self, table: Table, usable: np.ndarray, notes: list[str]) -> np.ndarray:
-        is_blank = self._has_label(table, "") & ~table.is_test
+        is_blank = table.columns(self.column).are_blank(self.column) & ~table.is_test
         if count := int((is_blank & usable).sum()):
             notes.append(f"Left out {counted(count, 'row')} with a blank {self.column!r}.")
         return np.where(is_blank, np.nan, np.arange(table.count))
@@ -79,7 +78,3 @@ class GivenSplitter(Splitter):
         if not self.labels:
             return f"The training rows form {self.folds} random folds for validation."
         return f"{self.column!r} also gives the {counted(len(self.labels), 'fold')} for validation."
-
-    def _has_label(self, table: Table, label: str) -> np.ndarray:
-        levels = table.columns(self.column).levels[self.column]
-        return (pd.Index(levels.keys) == label)[levels.codes]

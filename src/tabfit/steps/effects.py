@@ -78,8 +78,7 @@ class EffectStep(FeatureStep):
             values: Any = sum(effect.values(rows) for effect in effects)
             origin, partner, *_ = *effects[0].columns, None
             if origin in self.texts:
-                levels = rows.levels[origin]
-                values[np.array([not key for key in levels.keys], bool)[levels.codes]] = np.nan
+                values[rows.are_blank(origin)] = np.nan
             yield RawFeature(name, origin, values, is_cross_fitted=True, partner=partner)
 
     def known_levels(self, column: str) -> Iterator[str]:

@@ -10,7 +10,7 @@ import pandas as pd
 from tabfit.errors import TabfitError, counted, listing
 from tabfit.prepared import Prepared
 from tabfit.reading.dates import DAY
-from tabfit.reading.rows import Rows
+from tabfit.reading.rows import Rows, are_usable
 from tabfit.reading.text import require_name
 from tabfit.sampling import MIN_STORED_ROWS, subsample
 from tabfit.series.holidays import find_holidays
@@ -109,7 +109,7 @@ class SeriesStep(FeatureStep):
         y = rows.values.get(self.target, np.full(len(rows), np.nan))[kept]
         columns = [covariate.encode(rows)[kept] for covariate in self.with_role("known", "past")]
         covariates = np.array(columns, dtype=np.float32).reshape(len(columns), len(kept)).T
-        ticks, y = self.timeline.ticks(seconds[kept]), np.where(np.abs(y) < 1e30, y, np.nan)
+        ticks, y = self.timeline.ticks(seconds[kept]), np.where(are_usable(y), y, np.nan)
         return Observations(codes[kept], ticks, y, covariates), kept
 
     def static_values(self, rows: Rows, codes: np.ndarray, count: int) -> np.ndarray:

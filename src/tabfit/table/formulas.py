@@ -49,7 +49,7 @@ def _equal(left: Value, right: Value) -> np.ndarray:
 
 def _is_missing(value: Value) -> np.ndarray:
     if isinstance(value, Levels):
-        return value.by_row([not key for key in value.keys])
+        return value.are_blank().astype(np.float64)
     return _on_numbers(np.isnan, keeps_missing=False)(value)
 
 

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from tabfit.errors import listing
-from tabfit.reading.rows import Rows
+from tabfit.reading.rows import Rows, are_usable
 from tabfit.reading.schema import Schema
 from tabfit.sampling import subsample
 from tabfit.settings.schema import Settings
@@ -32,12 +32,12 @@ def find_leak(rows: Rows, schema: Schema) -> list[str]:
         if column.has_levels:
             levels = rows.levels[column.name]
             codes = pd.factorize(np.array(levels.keys, dtype=object))[0][levels.codes]
-            known = np.array(list(map(bool, levels.keys)))[levels.codes]
+            known = ~levels.are_blank()
             if _is_banded(codes[known], y[known]) or _is_set_by_level(codes, y):
                 leaks.append(column.name)
             continue
         x = rows.values[column.name]
-        known = np.abs(x) < 1e30
+        known = are_usable(x)
         if known.sum() < FEWEST_ROWS or not np.ptp(x[known]) or not np.ptp(y[known]):
             continue
         # A target that grows with time follows its date, but is not copied from it.

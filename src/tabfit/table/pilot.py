@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
-from tabfit.reading.rows import Rows
+from tabfit.reading.rows import LARGEST, Rows, are_usable
 from tabfit.reading.schema import Schema
 from tabfit.sampling import subsample
 
@@ -71,7 +71,7 @@ class Pilot:
 
 
 def _winsorising_range(values: np.ndarray) -> np.ndarray:
-    if not len(known := np.sort(values[np.abs(values) < 1e30])):
+    if not len(known := np.sort(values[are_usable(values)])):
         return np.zeros(3)
     cut = min(2 + len(known) // 150, len(known) // 2)
     return known[[cut, len(known) // 2, -1 - cut]]
@@ -79,5 +79,5 @@ def _winsorising_range(values: np.ndarray) -> np.ndarray:
 
 def _scaled(values: np.ndarray, ends: np.ndarray, is_clipped: bool) -> np.ndarray:
     low, median, high = ends
-    values = values.clip(low, high) if is_clipped else values.clip(-1e30, 1e30)
+    values = values.clip(low, high) if is_clipped else values.clip(-LARGEST, LARGEST)
     return np.nan_to_num((values - median) / (high - low))

@@ -37,10 +37,8 @@ def summarise(table: Table) -> Summary:
     sample = table.take(subsample(np.arange(table.count), SAMPLE_ROWS))
     missing = dict.fromkeys([*sample.values, *sample.levels], 0)
     for rows in table.batches():
-        for name, values in rows.values.items():
-            missing[name] += int(np.isnan(values).sum())
-        for name, levels in rows.levels.items():
-            missing[name] += int(np.array([not key for key in levels.keys])[levels.codes].sum())
+        for name in missing:
+            missing[name] += int(rows.are_blank(name).sum())
     columns = [
         ColumnSummary(
             name=column.name,

@@ -9,7 +9,7 @@ import pandas as pd
 import pyarrow.parquet as pq
 
 from tabfit.errors import TabfitError, counted
-from tabfit.reading.rows import Rows
+from tabfit.reading.rows import Rows, are_usable
 from tabfit.reading.schema import Schema
 
 HASH_FACTOR = np.uint64(1_000_003)
@@ -89,7 +89,7 @@ def usable_rows(table: Table) -> tuple[np.ndarray, list[str]]:
     """Which rows have a target and a weight to learn from, with a note on the others."""
     target, weight = table.schema.target, table.schema.name_of("weight")
     y = table.values(target)
-    usable, notes = np.abs(y) < 1e30, []
+    usable, notes = are_usable(y), []
     if not usable.all():
         notes.append(f"Left out {counted(int((~usable).sum()), 'row')} without a usable target.")
     for rows in (usable & ~table.is_test, usable & table.is_test):
