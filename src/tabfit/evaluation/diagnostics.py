@@ -93,7 +93,7 @@ class Diagnostics:
             grid = self.rows.take(np.zeros(len(points), dtype=int))
             grid.values[column] = points
             yield Dependence(column, points.tolist(), self._varied(column, grid, len(points)))
-        elif any(spec.name == column for spec in self.predictor.schema.datetimes):
+        elif column in self.predictor.schema.datetime_names:
             curves = list(self._date_dependence(column))
             largest = max((np.ptp(curve.predictions) for curve in curves), default=0)
             yield from (c for c in curves if np.ptp(c.predictions) > LEAST_EFFECT * largest)

@@ -56,7 +56,7 @@ class Report:
     def _figures(self) -> Iterator[tuple[str, Figure | None]]:
         found, features, split = self._found, self._predictor.features, self._prepared.split
         schema, objective = self._predictor.schema, self._predictor.blend.spec.objective
-        if datetimes := [spec.name for spec in schema.datetimes]:
+        if datetimes := schema.datetime_names:
             datetime = split.column if split.column in datetimes else datetimes[0]
             yield "columns_over_time", self._over_time(datetime)
         yield "loss", plots.loss_curves(self._outcome)

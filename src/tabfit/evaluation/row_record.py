@@ -47,7 +47,7 @@ class ColumnSummary(NamedTuple):
     @classmethod
     def of(cls, rows: Rows, name: str, schema: Schema) -> Self:
         blank = float(rows.are_blank(name).mean())
-        times = {*schema.date_columns, *(spec.name for spec in schema.datetimes)}
+        times = {*schema.date_columns, *schema.datetime_names}
         sizes = np.abs(rows.values.get(name, np.empty(0)))
         if name in times or not (sizes > 0).any():
             return cls(blank)

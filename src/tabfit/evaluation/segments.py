@@ -99,7 +99,7 @@ def _divided(rows: Rows, schema: Schema, name: str) -> Iterator[tuple[str, Level
         yield name, Levels(merged[levels.codes], list(map(schema.column(name).shown, keys)))
     elif name not in rows.values:
         return
-    elif any(spec.name == name for spec in schema.datetimes):
+    elif name in schema.datetime_names:
         times = pd.DatetimeIndex(as_datetimes(rows.values[name]))
         for label, part in DATE_PARTS.items():
             codes = part.of(times).fillna(len(part.labels)).to_numpy(int)

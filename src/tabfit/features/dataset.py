@@ -151,7 +151,7 @@ def featurize(prepared: Prepared, settings: Settings, folder: Path | None = None
     """Fit the features on a sample of the training rows, then transform all rows by batch."""
     table, schema = prepared.table, prepared.table.schema
     name = schema.name_of("weight")
-    weight = (table.columns(name).values[name] if name else np.ones(table.count)).astype(np.float32)
+    weight = (table.values(name) if name else np.ones(table.count)).astype(np.float32)
     most = min(SAMPLE_ROWS, SAMPLE_CELLS // len(schema.columns))
     sampled = subsample(np.flatnonzero(prepared.fold >= 0), most)
     counts = _as_counts(weight, prepared.fold)[sampled].astype(np.float64)
@@ -179,7 +179,7 @@ def featurize(prepared: Prepared, settings: Settings, folder: Path | None = None
     subject: np.ndarray = np.empty(0)
     if subjects := features.subjects:
         subject = pd.factorize(subjects.keys(table.columns(*subjects.columns)))[0]
-    y = table.columns(schema.target).values[schema.target]
+    y = table.values(schema.target)
     arrays: tuple[Any, Any, Any, Any, Any] = (y, weight, prepared.fold, prepared.unit, subject)
     batches = cross_fitted_batches(features, sample)
     further = {k: v for step in features.steps for k, v in step.training_arrays(prepared).items()}

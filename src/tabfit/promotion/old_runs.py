@@ -24,7 +24,7 @@ def presumed_record(model: Contender, view: View) -> RowRecord:
     sizes = re.search(r"([\d,]+) rows train(?:, ([\d,]+) test)?", split)
     train, test = (int(n.replace(",", "")) for n in sizes.groups("0")) if sizes else (None, 0)
     rows = np.flatnonzero(view.is_usable)
-    times = [spec.name for spec in schema.datetimes if f"by time ({spec.name})" in split]
+    times = [name for name in schema.datetime_names if f"by time ({name})" in split]
     if by_time := bool(times) and times[0] in view.names:
         rows = rows[np.argsort(view.column(times[0])[rows], kind="stable")]
     count = len(rows) if train is None else train + test

@@ -86,6 +86,22 @@ class Schema(Record):
         return [column.name for column in self.columns]
 
     @property
+    def readable_names(self) -> list[str]:
+        """The columns that can split the rows or tell series apart."""
+        return [column.name for column in self.with_role("feature", "helper")]
+
+    @property
+    def possible_ids(self) -> list[str]:
+        """The readable columns that are no part of a date, with the categories first."""
+        columns = sorted(self.with_role("feature", "helper"), key=lambda c: c.kind != "category")
+        dates = self.date_columns
+        return [column.name for column in columns if column.name not in dates]
+
+    @property
+    def datetime_names(self) -> list[str]:
+        return [spec.name for spec in self.datetimes]
+
+    @property
     def date_columns(self) -> list[str]:
         """The columns that make up the datetimes."""
         return [name for spec in self.datetimes for name in spec.parts.values()]

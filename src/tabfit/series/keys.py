@@ -45,8 +45,9 @@ def series_name(key: str, columns: list[str], schema: Schema) -> str:
 
 def series_columns(table: Table, datetime: str, given: list[str]) -> list[str]:
     """`features.lag_groups`, or else those that are found."""
-    readable = [column.name for column in table.schema.with_role("feature", "helper")]
-    named = [require_name(name, readable, "features.lag_groups") for name in given]
+    named = [
+        require_name(name, table.schema.readable_names, "features.lag_groups") for name in given
+    ]
     return named or _find_series_columns(table, datetime)
 
 
@@ -55,7 +56,7 @@ def _find_series_columns(table: Table, datetime: str) -> list[str]:
 
     Empty if the dates alone do that, or if nothing does.
     """
-    seconds = table.columns(datetime).values[datetime]
+    seconds = table.values(datetime)
     dates, counts = np.unique(seconds[~np.isnan(seconds)], return_counts=True)
     if len(dates) == counts.sum():
         return []
@@ -94,17 +95,13 @@ def _find_series_columns(table: Table, datetime: str) -> list[str]:
 
 def _candidates(table: Table, rows: Rows) -> dict[str, np.ndarray]:
     """Codes of the categories, and then of the whole numbers, in the table's order."""
-    schema = table.schema
-    columns = [
-        c for c in schema.with_role("feature", "helper") if c.name not in schema.date_columns
-    ]
     found = {}
-    for column in sorted(columns, key=lambda column: column.kind != "category"):
-        values = rows.values.get(column.name)
+    for name in table.schema.possible_ids:
+        values = rows.values.get(name)
         if values is None or not np.nan_to_num(values % 1).any():
-            series = series_of(rows, [column.name])
+            series = series_of(rows, [name])
             if 1 < len(series.keys) <= len(rows) / 2:
-                found[column.name] = series.codes
+                found[name] = series.codes
     return dict(list(found.items())[:MAX_CANDIDATES])
 
 

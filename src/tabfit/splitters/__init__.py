@@ -156,8 +156,7 @@ def find_column(table: Table, settings: SplitSettings) -> str:
     """The column that `split.column` names, for a splitter that cannot do without."""
     if not settings.column:
         raise TabfitError(f"split.by={settings.by} needs split.column.")
-    readable = [column.name for column in table.schema.with_role("feature", "helper")]
-    return require_name(settings.column, readable, "split.column")
+    return require_name(settings.column, table.schema.readable_names, "split.column")
 
 
 def make_split(table: Table, settings: Settings) -> tuple[Splitter, np.ndarray, np.ndarray]:

@@ -49,7 +49,7 @@ class RollingSplitter(Splitter):
     def for_table(cls, table: Table, settings: SplitSettings, usable: np.ndarray) -> Self:
         if settings.column:
             return cls(column=find_datetime(table, settings.column, or_number=False))
-        if not (names := [spec.name for spec in table.schema.datetimes]):
+        if not (names := table.schema.datetime_names):
             raise TabfitError(
                 "A forecast needs a column of dates, and the table has none. For a column of "
                 "years, set data.roles={year:date}."

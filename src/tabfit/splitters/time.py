@@ -29,7 +29,7 @@ class TimeSplitter(Splitter):
             return cls(column=find_datetime(table, settings.column, or_number=True))
         if not table.schema.datetimes:
             raise TabfitError("split.by=time needs split.column.")
-        return cls.by_only([spec.name for spec in table.schema.datetimes])
+        return cls.by_only(table.schema.datetime_names)
 
     @classmethod
     def by_only(cls, datetimes: list[str]) -> Self:
@@ -67,7 +67,7 @@ class TimeSplitter(Splitter):
         if not is_test.any():
             return f"{text}."
         first = table.values(self.column)[is_test].min()
-        is_date = any(spec.name == self.column for spec in table.schema.datetimes)
+        is_date = self.column in table.schema.datetime_names
         return f"{text}, from {date_text(first) if is_date else f'{first:g}'}."
 
     def cross_validation(self) -> list[Fold]:
@@ -90,8 +90,7 @@ def find_datetime(table: Table, wanted: str, or_number: bool) -> str:
     }
     if name := find_name(wanted, list(specs)):
         return specs[name]
-    readable = [column.name for column in schema.with_role("feature", "helper")]
-    name = require_name(wanted, readable, "split.column")
+    name = require_name(wanted, schema.readable_names, "split.column")
     if or_number and schema.column(name).kind == "number":
         return name
     raise TabfitError(

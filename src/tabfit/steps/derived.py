@@ -44,7 +44,7 @@ class DerivedStep(FeatureStep):
         schema, formulas = sample.schema, list[Derived]()
         for name, text in sample.settings.features.derive.items():
             formula, earlier = Formula(name, text), [derived.name for derived in formulas]
-            if find_name(name, [*schema.names, *(spec.name for spec in schema.datetimes)]):
+            if find_name(name, [*schema.names, *schema.datetime_names]):
                 raise formula.error("is the name of a column already")
             sources = {used: _source(used, formula, sample, earlier) for used in formula.names}
             formulas.append(Derived(name=name, text=text, sources=sources))

@@ -272,7 +272,7 @@ def _plan_lags(sample: TrainingSample) -> list[Lag]:
 
 
 def _time_axis(sample: TrainingSample, lags: list[Lag]) -> str:
-    split, names = sample.prepared.split, [spec.name for spec in sample.schema.datetimes]
+    split, names = sample.prepared.split, sample.schema.datetime_names
     if split.column not in names and len(names) != 1:
         fix = "set split.column" if names else "for a column of years, set data.roles={year:date}"
         raise TabfitError(f"features.lags needs one date, and the table has {len(names)}: {fix}.")

@@ -110,16 +110,12 @@ def _names_subject(name: str) -> bool:
 
 def _repeated_ids(rows: Rows, table: Table) -> Iterator[tuple[str, np.ndarray]]:
     """The first columns of categories or whole numbers whose values repeat, as codes."""
-    schema = table.schema
-    columns = [
-        c for c in schema.with_role("feature", "helper") if c.name not in schema.date_columns
-    ]
-    for column in sorted(columns, key=lambda column: column.kind != "category")[:MOST_IDS]:
-        levels = rows.levels.get(column.name)
-        values = levels.codes if levels else rows.values[column.name]
+    for name in table.schema.possible_ids[:MOST_IDS]:
+        levels = rows.levels.get(name)
+        values = levels.codes if levels else rows.values[name]
         codes, distinct = pd.factorize(values, use_na_sentinel=False)
         if 1 < len(distinct) <= len(rows) / 2 and not (distinct % 1).any():
-            yield column.name, codes
+            yield name, codes
 
 
 def _count_pairs(codes: np.ndarray, times: np.ndarray) -> int:
