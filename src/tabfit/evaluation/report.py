@@ -63,7 +63,7 @@ class Report:
         yield "coefficients", plots.coefficient_curves(self._outcome)
         if split.column and split.column in datetimes and found.part != "training":
             yield "forecast", plots.forecast(found, split.column)
-        if list(self._importance) == features.number_columns[:1]:
+        if has_one_number := list(self._importance) == features.number_columns[:1]:
             yield "fit", plots.fitted_line(found, features.number_columns[0])
         if objective.is_multiplicative:
             exposure = self._data.exposure[found.index]
@@ -76,7 +76,7 @@ class Report:
             yield "importance", plots.importance(self._importance, self._metric.label)
         unplotted = (schema.name_of("exposure"), features.subjects and features.subjects.id_column)
         names = [name for name in self._importance if name not in unplotted]
-        if list(self._importance) != features.number_columns[:1]:
+        if not has_one_number:
             curves = list(
                 islice(chain.from_iterable(map(found.dependence, names[:8])), MOST_PANELS)
             )

@@ -12,25 +12,17 @@ from typing import NamedTuple, Self
 import numpy as np
 import pandas as pd
 
-from tabfit.features.dataset import Dataset
+from tabfit.features.dataset import Dataset, sampled
 from tabfit.features.pipeline import Features
 from tabfit.reading.rows import Rows
 from tabfit.reading.schema import Schema
-from tabfit.sampling import subsample
 from tabfit.splitters import UNUSED
 from tabfit.table.identity import content_hashes
 from tabfit.table.table import Table
 
-SAMPLE_CELLS, SAMPLE_ROWS = 10_000_000, 200_000
-
 
 def hashed_columns(features: Features, schema: Schema) -> list[str]:
     return list(dict.fromkeys([*features.required_columns, schema.target]))
-
-
-def sampled(rows: np.ndarray, schema: Schema) -> np.ndarray:
-    """As many of these positions as are worth holding all cells of."""
-    return subsample(rows, min(SAMPLE_ROWS, SAMPLE_CELLS // len(schema.columns)))
 
 
 class ColumnSummary(NamedTuple):

@@ -147,15 +147,19 @@ class Dataset:
         return cls(metadata, **{k: np.asarray(v) for k, v in arrays.items()}, arrays=further)  # type: ignore[arg-type]
 
 
+def sampled(rows: np.ndarray, schema: Schema) -> np.ndarray:
+    """As many of these positions as are worth holding all cells of."""
+    return subsample(rows, min(SAMPLE_ROWS, SAMPLE_CELLS // len(schema.columns)))
+
+
 def featurize(prepared: Prepared, settings: Settings, folder: Path | None = None) -> Dataset:
     """Fit the features on a sample of the training rows, then transform all rows by batch."""
     table, schema = prepared.table, prepared.table.schema
     name = schema.name_of("weight")
     weight = (table.values(name) if name else np.ones(table.count)).astype(np.float32)
-    most = min(SAMPLE_ROWS, SAMPLE_CELLS // len(schema.columns))
-    sampled = subsample(np.flatnonzero(prepared.fold >= 0), most)
-    counts = _as_counts(weight, prepared.fold)[sampled].astype(np.float64)
-    sample = TrainingSample(table.take(sampled), counts, prepared, settings, sampled)
+    positions = sampled(np.flatnonzero(prepared.fold >= 0), schema)
+    counts = _as_counts(weight, prepared.fold)[positions].astype(np.float64)
+    sample = TrainingSample(table.take(positions), counts, prepared, settings, positions)
     features = Features.fit(sample)
 
     # Where series differ in size, their names all but give the target, and that is no leak.

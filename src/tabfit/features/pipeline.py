@@ -165,8 +165,15 @@ class Features(FrozenRecord):
     def step_of(self, origin: str) -> FeatureStep:
         return next(step for step in self.steps if origin in step.origins)
 
+    @property
+    def new_subject_column(self) -> int:
+        """If rows repeat subjects, the column of the matrix that flags a new one."""
+        return len(self.inputs) - 1
+
     def are_new_subjects(self, x: np.ndarray) -> np.ndarray:
-        return x[:, len(self.inputs) - 1] > 0.5 if self.subjects else np.zeros(len(x), dtype=bool)
+        return (
+            x[:, self.new_subject_column] > 0.5 if self.subjects else np.zeros(len(x), dtype=bool)
+        )
 
     @cached_property
     def vocabularies(self) -> list[Vocabulary]:

@@ -25,7 +25,7 @@ def as_new_subjects(dataset: Dataset, settings: Settings) -> Dataset:
     # What was learnt from other subjects, such as from a code's prefix, holds for a new one too.
     replaced = {at: dataset.arrays[BY_SUBJECT][:, n] for n, at in enumerate(features.cross_fitted)}
     columns = [at for at in columns if at not in replaced]
-    masked = {at: float(typical[at]) for at in [*columns, len(features.inputs) - 1]}
+    masked = {at: float(typical[at]) for at in [*columns, features.new_subject_column]}
     grouped = dataset.with_folds_by(dataset.subject, settings.split.folds, settings.split.seed)
     return replace(grouped, masked={**dataset.masked, **masked}, replaced=replaced)
 
@@ -60,7 +60,7 @@ def by_case(
 def _are_known(main: Validated) -> np.ndarray:
     """For each validation row: its subject is stored, and its member had trained on that one."""
     dataset = main.dataset
-    is_known = dataset.take_column(main.rows, len(dataset.features.inputs) - 1) < 0.5
+    is_known = dataset.take_column(main.rows, dataset.features.new_subject_column) < 0.5
     for fold in dataset.split.cross_validation():
         trained_on = dataset.subject[dataset.rows_in(fold.train)]
         seen = np.bincount(trained_on, minlength=dataset.subject.max() + 1) >= KNOWN_FROM_ROWS

@@ -32,7 +32,7 @@ def explain(predictor: Predictor, x: np.ndarray) -> tuple[float, dict[str, np.nd
             size = int(np.clip(PIECE_FLOATS // x.shape[1], 64, PIECE_ROWS))
             (found,) = in_pieces(explainer.contributions, [x[rows]], size)
             # The model for new subjects has another base. The subject's column gets the difference.
-            found[features.origin_codes[len(features.inputs) - 1]] += explainer.base - base
+            found[features.origin_codes[features.new_subject_column]] += explainer.base - base
             contributions[:, rows] = found
     return float(base), dict(zip(names, contributions, strict=True))
 

@@ -10,7 +10,7 @@ from tabfit.errors import TabfitError, listing
 from tabfit.features.pipeline import Matrix
 from tabfit.forecasting.windows import Windows, pieces
 from tabfit.networks.forecast import ForecastEnsemble
-from tabfit.predictor.intervals import LEVELS
+from tabfit.predictor.intervals import level_index
 from tabfit.predictor.predictor import Predictor
 from tabfit.reading.dates import date_text
 from tabfit.reading.rows import Levels, Rows
@@ -81,7 +81,7 @@ class Forecaster(Predictor):
         if not (level and (intervals := self.blend.spec.intervals)):
             return np.maximum(forecast, floor)[None]
         forecast = np.maximum(forecast, floor)
-        half = intervals.above[np.searchsorted(LEVELS, level - 1e-9)] * size
+        half = intervals.above[level_index(level)] * size
         outputs = np.array([forecast, forecast - half, forecast + half])
         if (is_new := np.isnan(size)).any():
             tails = [[(1 - level) / 2], [(1 + level) / 2]]

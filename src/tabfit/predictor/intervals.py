@@ -65,7 +65,7 @@ class Intervals(FrozenRecord):
     ) -> Bounds:
         """`added` is the half-width of further, independent errors in the raw output."""
         objective, raw, at_edge = found.objective, found.raw, found.raw - found.beyond.change
-        at, sizes = _level_index(level), np.float64(1) + found.beyond.distance
+        at, sizes = level_index(level), np.float64(1) + found.beyond.distance
         if network:
             logs = network.predict(self.network_inputs(found.features, found.inputs, at_edge))
             sizes = sizes * np.exp(self.trust * np.minimum(np.maximum(logs, -LOG_LIMIT), LOG_LIMIT))
@@ -99,7 +99,7 @@ class CountIntervals(FrozenRecord):
         added = _hypot(added, normal_multiple(level) * unknown)
         for table, sign in ((self.below, -1), (self.above, 1)):
             mean = found.objective.predict(found.raw + sign * added) * found.exposure
-            by_bin = [quantiles[_level_index(level)] for quantiles in table]
+            by_bin = [quantiles[level_index(level)] for quantiles in table]
             multiples = take(by_bin, np.searchsorted(self.edges, mean)) * (
                 1 + found.beyond.distance
             )
@@ -139,7 +139,7 @@ def _hypot(first: ByRow, second: ByRow) -> np.ndarray:
 
 
 @lru_cache
-def _level_index(level: float) -> int:
+def level_index(level: float) -> int:
     return int(np.searchsorted(LEVELS, level - 1e-9))
 
 

@@ -5,7 +5,8 @@ import re
 import numpy as np
 
 from tabfit.errors import TabfitError
-from tabfit.evaluation.row_record import RowRecord, sampled, summaries
+from tabfit.evaluation.row_record import RowRecord, summaries
+from tabfit.features.dataset import sampled
 from tabfit.metrics import rmse
 from tabfit.promotion.contender import Contender, View
 from tabfit.splitters import TEST, Splitter

@@ -9,7 +9,8 @@ from tabfit.errors import TabfitError, counted, listing
 from tabfit.evaluation.monitoring import compare_with_reference
 from tabfit.evaluation.paired import Difference, jackknife
 from tabfit.evaluation.reference import Predicted, built_in_metrics
-from tabfit.evaluation.row_record import RowRecord, Sides, sampled
+from tabfit.evaluation.row_record import RowRecord, Sides
+from tabfit.features.dataset import sampled
 from tabfit.metrics import Metric
 from tabfit.promotion import Declined
 from tabfit.promotion.contender import Contender, Files, View

@@ -16,6 +16,7 @@ from tabfit.reading.numbers import map_distinct
 from tabfit.reading.text import MISSING_VALUES, CellError, fold
 
 HOUR, DAY, WEEK, YEAR = 3600, 86_400, 7 * 86_400, 31_556_952
+MONDAY = 4 * DAY  # The first one in 1970.
 # Dates outside these years are placeholders, such as 9999-12-31 and 0001-01-01.
 EARLIEST, LATEST = (1500 - 1970) * YEAR, (2500 - 1970) * YEAR
 _MONTH_STARTS = (

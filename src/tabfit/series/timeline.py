@@ -6,10 +6,9 @@ from typing import Self
 import numpy as np
 
 from tabfit.errors import TabfitError, counted
-from tabfit.reading.dates import DAY, HOUR, WEEK, YEAR
+from tabfit.reading.dates import DAY, HOUR, MONDAY, WEEK, YEAR
 from tabfit.records import FrozenRecord
 
-MONDAY = 4 * DAY
 WEEKDAYS = ("Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday")
 UNITS = {"week": WEEK, "day": DAY, "hour": HOUR, "minute": 60, "second": 1}
 # A weekday or a time of day that occurs this much less often than the commonest is skipped.

@@ -173,7 +173,7 @@ def validated(kind: type[RecordType], tree: Mapping[str, Any], prefix: str = "")
         return kind.model_validate(tree)
     except ValidationError as error:
         problem = error.errors()[0]
-        path = [str(part) for part in problem["loc"] if part not in ("linear", "mlp")]
+        path = [str(part) for part in problem["loc"]]
         key = prefix + ".".join(path[:2])
         if key == "features.lags":
             raise TabfitError(

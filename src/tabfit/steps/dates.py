@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from tabfit.reading.dates import DAY, HOUR, WEEK, YEAR
+from tabfit.reading.dates import DAY, HOUR, MONDAY, WEEK, YEAR
 from tabfit.reading.rows import Rows
 from tabfit.records import FrozenRecord
 from tabfit.series.holidays import on_holiday
@@ -29,7 +29,6 @@ CYCLES = {
     "weekday": Cycle(WEEK, 2 * WEEK, 27 * DAY, harmonics=3, forecast_harmonics=3),
     "season": Cycle(YEAR, 0.98 * YEAR, YEAR / 2, harmonics=4, forecast_harmonics=1),
 }
-MONDAY = 4 * DAY
 # From this span on, a forecast can tell a yearly event from one that happened once.
 REPEATED_SEASONS = 1.5 * YEAR
 # A forecast follows only the trends and cycles that the data insists on.

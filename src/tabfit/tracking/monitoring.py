@@ -13,6 +13,7 @@ from tabfit.terminal import without_passwords
 from tabfit.tracking import tags
 from tabfit.tracking.runs import RunLog
 from tabfit.tracking.store import Store
+from tabfit.tracking.versions import version_uri
 
 if TYPE_CHECKING:
     from tabfit.evaluation.monitoring import Evaluation
@@ -35,9 +36,7 @@ def record_evaluation(
     verdict = {True: "true", False: "false", None: "unknown"}[evaluation.decayed]
     tagged = {tags.EVALUATED_RUN: trained.info.run_id, tags.DECAYED: verdict}
     if versions:
-        tagged[tags.EVALUATED_VERSIONS] = " ".join(
-            f"models:/{v.name}/{v.version}" for v in versions
-        )
+        tagged[tags.EVALUATED_VERSIONS] = " ".join(map(version_uri, versions))
     name = without_passwords(f"evaluate {evaluation.file} · {trained.info.run_name}")[:200]
     created = client.create_run(experiment, tags=tagged, run_name=name)
     run = RunLog(store, created.info.run_id, experiment, name)

@@ -42,7 +42,8 @@ def find_version(store: Store, reference: str) -> ModelVersion | None:
 def find_run(store: Store, reference: str) -> Run:
     """A finished run by its id or the start of it. A sweep's id stands for its winner."""
     if reference == CHAMPION:
-        run = champion_run(store, champion_name(store))
+        version = version_with_alias(store, champion_name(store))
+        run = store.run(version.run_id or "none") if version else None
     elif reference == "latest":
         run = _newest_work(store)
     elif version := find_version(store, reference):
@@ -148,10 +149,4 @@ def champion_name(store: Store) -> str:
 def version_with_alias(store: Store, name: str, alias: str = CHAMPION) -> ModelVersion | None:
     with unless_absent():
         return store.client.get_model_version_by_alias(name, alias)
-    return None
-
-
-def champion_run(store: Store, name: str) -> Run | None:
-    with unless_absent():
-        return store.run(store.client.get_model_version_by_alias(name, CHAMPION).run_id or "")
     return None
