@@ -9,7 +9,7 @@ from tabfit import Regressor
 from tabfit.errors import TabfitError
 from tabfit.forecasting.gaps import nanmean, nanmedian
 from tabfit.forecasting.theta import DRIFT, theta
-from tabfit.predictor.forecast import next_steps
+from tabfit.predictor.prediction_file import next_steps
 from tabfit.series.holidays import find_holidays
 from tabfit.series.panel import Observations, Panel
 from tabfit.series.timeline import Timeline

@@ -22,7 +22,7 @@ from tabfit.reading.text import unused_name
 from tabfit.settings.compose import Composer, assigned
 from tabfit.settings.project import IN_MEMORY
 from tabfit.settings.schema import Settings, flatten
-from tabfit.tracking import mlflow_as_a_guest
+from tabfit.tracking import quiet_mlflow
 from tabfit.workflow.notebook import Page, Training
 
 
@@ -118,7 +118,7 @@ class Regressor(RegressorMixin, BaseEstimator):
         path = Path(folder).resolve()
         if path.is_file() or (path.is_dir() and any(path.iterdir()) and not (path / SPEC).exists()):
             raise TabfitError(f"{folder} exists and holds no tabfit model. Choose another folder.")
-        with mlflow_as_a_guest(), replacing(path) as draft:
+        with quiet_mlflow(), replacing(path) as draft:
             from tabfit.tracking.model_folder import write_model
 
             write_model(self._training.trained.predictor, draft)

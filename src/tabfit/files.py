@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from tabfit.processes import has_ended, own_identity
+from tabfit.processes import has_ended, process_identity
 
 
 @contextmanager
@@ -14,7 +14,7 @@ def replacing(target: Path) -> Iterator[Path]:
     """Yield a path to write a file or folder at. It becomes `target` only on success."""
     target.parent.mkdir(parents=True, exist_ok=True)
     _remove_abandoned_drafts(target)
-    draft = target.with_name(f".{target.name}.{own_identity()}.draft")
+    draft = target.with_name(f".{target.name}.{process_identity()}.draft")
     try:
         if target.is_file():  # A private file stays private.
             draft.touch(target.stat().st_mode & 0o777 | 0o200)

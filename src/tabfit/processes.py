@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from threading import current_thread, main_thread
 
 
-def own_identity() -> str:
+def process_identity() -> str:
     return f"{socket.gethostname()}-{os.getpid()}"
 
 

@@ -10,8 +10,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from tabfit.errors import TabfitError, suggestion
-from tabfit.predictor.forecast import next_steps
-from tabfit.predictor.prediction_file import PredictionFile
+from tabfit.predictor.prediction_file import PredictionFile, next_steps
 from tabfit.predictor.predictor import Batch
 from tabfit.settings.data_files import FileSet
 from tabfit.settings.project import project_folder

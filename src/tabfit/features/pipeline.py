@@ -171,9 +171,7 @@ class Features(FrozenRecord):
         return len(self.inputs) - 1
 
     def are_new_subjects(self, x: np.ndarray) -> np.ndarray:
-        return (
-            x[:, self.new_subject_column] > 0.5 if self.subjects else np.zeros(len(x), dtype=bool)
-        )
+        return x[:, self.new_subject_column] > 0.5 if self.subjects else np.zeros(len(x), bool)
 
     @cached_property
     def vocabularies(self) -> list[Vocabulary]:

@@ -15,6 +15,7 @@ from tabfit.predictor.input_checks import Findings
 from tabfit.predictor.parallel import in_parallel
 from tabfit.predictor.predictor import Batch, Predictor
 from tabfit.predictor.writers import WRITERS, Writer
+from tabfit.reading.dates import date_text
 from tabfit.reading.text import find_name, find_names, require_name, unused_name
 from tabfit.table.summary import cell_text
 
@@ -109,6 +110,19 @@ class PredictionFile:
         errors = np.abs(outputs[0] - y)[~np.isnan(y)]
         covered = np.count_nonzero((outputs[1] <= y) & (y <= outputs[2])) if self._level else 0
         return np.array([len(errors), np.square(errors).sum(), errors.sum(), covered])
+
+
+def next_steps(predictor: Predictor) -> Batch:
+    """For predicting without an input: the rows that follow a model's stored history."""
+    rows = predictor.future_rows()
+    cells = {name: pa.array(list(map(date_text, times))) for name, times in rows.values.items()}
+    for name, levels in rows.levels.items():
+        cells[name] = pa.array(
+            map(predictor.schema.column(name).shown, levels.texts()), pa.string()
+        )
+        if predictor.schema.column(name).kind == "number":
+            rows.values[name] = np.array([float(key or "nan") for key in levels.texts()])
+    return Batch(cells, rows, predictor.transformer(rows)(rows))
 
 
 def _columns_named(arguments: Sequence[str], columns: list[str]) -> Iterator[str]:

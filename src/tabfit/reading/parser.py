@@ -59,11 +59,11 @@ class ColumnParser:
         required: Sequence[Column],
         optional: Sequence[Column] = (),
         extra: Sequence[Column] = (),
-        notes_habits: bool = False,
+        is_fitting: bool = False,
     ) -> None:
         """Optional columns may be absent. Extra ones may also be unreadable.
 
-        `notes_habits` fills `spellings` and `zones`, for a model to store.
+        `is_fitting` fills `spellings` and `zones`, for a model to store.
         """
         self.source, self._extra = source, [column.name for column in extra]
         optional = (*optional, *extra)
@@ -82,7 +82,7 @@ class ColumnParser:
         numbers = filter(None, map(parse_either_way, self._missing))
         self._words = dict.fromkeys(self._missing, math.nan)
         self._missing_numbers = [number.value for number in numbers]
-        self._notes_habits = notes_habits
+        self._is_fitting = is_fitting
         self._keys: dict[bool, dict[str, str]] = {False: {}, True: {}}
         self.spellings: dict[str, dict[str, str]] = {}
         self.zones: dict[str, set[str | None]] = {}
@@ -154,7 +154,7 @@ class ColumnParser:
             if values.type == pa.float32() and not self._is_version_1:
                 values = values.cast(pa.string()).cast(pa.float64())  # 0.7, not 0.699999988.
         texts, known = list(map(as_text, values.to_pylist())), self._keys[column.keeps_case]
-        if self._notes_habits:
+        if self._is_fitting:
             spelt = self.spellings.setdefault(column.name, {})
             for text in texts[: max(0, SPELLINGS - len(spelt))]:
                 spelt.setdefault(category_key(text, column.keeps_case), text)
@@ -180,7 +180,7 @@ class ColumnParser:
         if column.zone:
             return dates.in_zone(cells, seconds, column.zone)
         zones = self.zones.setdefault(column.name, set())
-        if self._notes_habits and None not in zones and len(zones) < 2:
+        if self._is_fitting and None not in zones and len(zones) < 2:
             zones |= dates.zones_of(cells, seconds)
         return np.floor(seconds) if self._is_version_1 else seconds
 

@@ -10,7 +10,7 @@ from tabfit.arrays import take
 from tabfit.reading.schema import Schema
 from tabfit.reading.source import as_cells
 
-# Larger numbers count as missing, as arithmetic in float32 would overflow.
+# With a larger number, arithmetic in float32 would overflow.
 LARGEST = 1e30
 
 

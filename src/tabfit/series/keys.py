@@ -45,9 +45,8 @@ def series_name(key: str, columns: list[str], schema: Schema) -> str:
 
 def series_columns(table: Table, datetime: str, given: list[str]) -> list[str]:
     """`features.lag_groups`, or else those that are found."""
-    named = [
-        require_name(name, table.schema.readable_names, "features.lag_groups") for name in given
-    ]
+    readable = table.schema.readable_names
+    named = [require_name(name, readable, "features.lag_groups") for name in given]
     return named or _find_series_columns(table, datetime)
 
 

@@ -42,7 +42,7 @@ def read_table(
     check_limit("rows", source.least_rows, MAX_ROWS, source.name)
     schema = decide_roles(source, data, helpers)
     as_read = schema.model_copy(deep=True)
-    parser = ColumnParser(source, schema, data, schema.with_role(*READ_ROLES), notes_habits=True)
+    parser = ColumnParser(source, schema, data, schema.with_role(*READ_ROLES), is_fitting=True)
     seen: dict[str, set[object]] = {column.name: set() for column in schema.with_role("feature")}
     with ExitStack() as stack:
         writer = _TableWriter(file, stack)
@@ -52,7 +52,7 @@ def read_table(
         _leave_out_constants(schema, seen, helpers)
         _remember_conventions(schema, parser.conventions, data)
         for column in schema.with_role(*READ_ROLES):
-            _remember_habits(column, parser.spellings.get(column.name, {}), first)
+            _remember_spellings(column, parser.spellings.get(column.name, {}), first)
         for name, zones in parser.zones.items():
             schema.column(name).zone = zones.pop() if len(zones) == 1 else None
         notes = [*source.notes.values(), *_placeholder_notes(first, schema)]
@@ -139,7 +139,7 @@ def _remember_conventions(schema: Schema, found: Conventions, data: DataSettings
         schema.day_first = {c.name: data.day_first for c in schema.columns if c.kind == "date"}
 
 
-def _remember_habits(column: Column, spellings: dict[str, str], first: Rows) -> None:
+def _remember_spellings(column: Column, spellings: dict[str, str], first: Rows) -> None:
     column.spellings = {key: tidy(text) for key, text in spellings.items() if key and key != text}
     if column.kind == "number":
         values = np.nan_to_num(first.values[column.name])

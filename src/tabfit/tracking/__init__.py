@@ -48,7 +48,7 @@ def _credentials_apart(uri: str) -> dict[str, str]:
 
 
 @contextmanager
-def mlflow_as_a_guest() -> Iterator[None]:
+def quiet_mlflow() -> Iterator[None]:
     """For a call from the user's program: MLflow is quiet within the block, and as it was after."""
     with mlflow_environment():
         import mlflow  # Importing it sets its logger's level.

@@ -9,7 +9,7 @@ from tabfit.files import finished
 from tabfit.predictor.predictor import Predictor
 from tabfit.predictor.storage import load_predictor
 from tabfit.settings.project import MODEL, project_folder
-from tabfit.tracking import mlflow_as_a_guest
+from tabfit.tracking import quiet_mlflow
 
 
 def load(reference: str | PathLike[str] | None = None) -> Predictor:
@@ -26,7 +26,7 @@ def load(reference: str | PathLike[str] | None = None) -> Predictor:
             f"There is no model at {reference or MODEL}. {hint} name a model folder, a run id, "
             "a models:/ URI, latest or champion."
         )
-    with mlflow_as_a_guest():
+    with quiet_mlflow():
         # Only now, as MLflow takes a second to import.
         from tabfit.tracking.registry import downloaded_model
         from tabfit.tracking.store import Store

@@ -142,8 +142,8 @@ def champion_name(store: Store) -> str:
     if version_with_alias(store, default := registered_name(store.experiment_name)):
         return default
     names = (registered_name(experiment.name) for experiment in store.experiments())
-    crowned = [name for name in names if version_with_alias(store, name)]
-    return crowned[0] if len(crowned) == 1 else default
+    with_champion = [name for name in names if version_with_alias(store, name)]
+    return with_champion[0] if len(with_champion) == 1 else default
 
 
 def version_with_alias(store: Store, name: str, alias: str = CHAMPION) -> ModelVersion | None:

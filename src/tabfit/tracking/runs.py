@@ -16,7 +16,7 @@ from mlflow.entities import Dataset, DatasetInput, LoggedModelOutput, Metric, Pa
 
 import tabfit
 from tabfit.errors import TabfitError
-from tabfit.processes import own_identity
+from tabfit.processes import process_identity
 from tabfit.terminal import note, without_passwords
 from tabfit.tracking import tags
 from tabfit.tracking.store import FINISHED, Store
@@ -44,7 +44,7 @@ class RunLog:
         tagged: Mapping[str, str],
         start_time: int | None = None,
     ) -> "RunLog":
-        everything = _origin_tags() | {tags.PROCESS: own_identity(), **tagged}
+        everything = _origin_tags() | {tags.PROCESS: process_identity(), **tagged}
         everything = {key: without_passwords(text) for key, text in everything.items()}
         name = without_passwords(name)
         run = store.client.create_run(experiment_id, start_time, everything, name)
@@ -58,7 +58,7 @@ class RunLog:
         run_id = run.info.run_id
         log = cls(store, run_id, run.info.experiment_id, run.info.run_name or "")
         if running:
-            log.tag(tags.PROCESS, own_identity())
+            log.tag(tags.PROCESS, process_identity())
             store.client.update_run(run_id, "RUNNING")
             history = store.client.get_metric_history(run_id, "train_loss")
             log._logged = {point.step for point in history}

@@ -60,8 +60,8 @@ class Store:
         self.uri = local_uri if local else from_environment or tracking.uri or local_uri
         self.named_by = "MLFLOW_TRACKING_URI" if from_environment else "tracking.uri"
         self.is_local = self.uri == local_uri
-        own_name = None if self.is_local else tracking.project
-        self.experiment_name = tracking.experiment or own_name or DEFAULT_EXPERIMENT
+        project_name = None if self.is_local else tracking.project
+        self.experiment_name = tracking.experiment or project_name or DEFAULT_EXPERIMENT
         self._experiment_names = {self.experiment_name}
         if self.is_local and not create and not database.exists():
             raise TabfitError(f"There are no runs in {self.folder} yet. Start with `tabfit train`.")

@@ -14,7 +14,7 @@ import numpy as np
 from tabfit.evaluation.row_record import RowRecord
 from tabfit.features.dataset import Dataset, featurize
 from tabfit.prepared import Prepared, prepare
-from tabfit.processes import has_ended, own_identity
+from tabfit.processes import has_ended, process_identity
 from tabfit.reading.folders import open_data
 from tabfit.settings.digests import data_digest, digest, stage_digests
 from tabfit.settings.project import scratch_folder
@@ -74,6 +74,6 @@ def workspace() -> Iterator[Path]:
     for stale in scratch.glob("arrays-*"):
         if has_ended(stale.stem.removeprefix("arrays-")):
             shutil.rmtree(stale, ignore_errors=True)
-    prefix = f"arrays-{own_identity()}."
+    prefix = f"arrays-{process_identity()}."
     with TemporaryDirectory(prefix=prefix, dir=scratch, ignore_cleanup_errors=True) as folder:
         yield Path(folder)

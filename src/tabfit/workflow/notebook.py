@@ -14,7 +14,7 @@ from tabfit.files import replacing
 from tabfit.fitting.train import Diverged, Fit, fit_trials
 from tabfit.prepared import Prepared
 from tabfit.settings.schema import Settings
-from tabfit.tracking import mlflow_as_a_guest
+from tabfit.tracking import quiet_mlflow
 from tabfit.workflow.inputs import Inputs, fingerprint
 from tabfit.workflow.trials import Trained, score_trials
 
@@ -71,7 +71,7 @@ class Training:
         inputs, settings, outcome = self._inputs(), self._settings, self.trained.outcome
         name = name or f"{settings.model.name} · {settings.data.target} from Python"
         job_digest = fingerprint(settings, inputs.data_digest)
-        with mlflow_as_a_guest():
+        with quiet_mlflow():
             from tabfit.tracking.store import Store
             from tabfit.workflow.recording import Job, Recorder
             from tabfit.workflow.reporting import add_to_run
