@@ -5,8 +5,7 @@ holds the `model.*` settings, and Hydra's `instantiate` builds it.
 """
 
 from collections.abc import Sequence
-from contextlib import nullcontext
-from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Self
+from typing import Annotated, Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 import torch
@@ -20,21 +19,15 @@ from tabfit.objectives import Objective
 from tabfit.sampling import subsample
 from tabfit.settings.schema import Count, ModelSettings, OneOrMany, Settings, validated
 from tabfit.training import encoded_rows
-from tabfit.training.callbacks import CurveLogger, Curves, Monitors, Progress, TimedCheckpoint
+from tabfit.training.callbacks import Curves, Monitors
 from tabfit.training.data import EnsembleDataModule, MemberRows
 from tabfit.training.encoded_rows import EncodedRows
+from tabfit.training.initialisation import Init, generator
 from tabfit.training.module import EnsembleModule
 from tabfit.training.schedule import Member, Schedule, plan_schedule
-from tabfit.training.trainer import (
-    TrainerSettings,
-    build_trainer,
-    has_user_hooks,
-    run_trainer,
-    training_conditions,
-)
+from tabfit.training.trainer import TrainerSettings, run_module, training_conditions
 from tabfit.user_code import user_code
 
-Init = Literal["uniform", "normal", "scaled", "zeros"]
 Layers = Annotated[list[Count], OneOrMany, Field(min_length=1)]
 # Of the training rows, so many cells initialise what depends on the data.
 SAMPLE_CELLS = 4_000_000
@@ -199,45 +192,3 @@ def train_ensemble(
             )
         )
     return results
-
-
-def run_module(module: EnsembleModule, settings: TrainerSettings, monitors: Monitors) -> Curves:
-    """Train it, and leave it on its device. Returns what the user's callbacks logged."""
-    callbacks, checkpoint = [Progress(monitors)], monitors.checkpoint
-    saving = [TimedCheckpoint(checkpoint, settings["checkpoint_seconds"])] if checkpoint else []
-    logger = CurveLogger(lambda: module.position)
-    trainer = build_trainer(
-        settings,
-        [*callbacks, *saving],
-        [logger] if has_user_hooks(settings) else [],
-        max_epochs=len(module.schedule.check_steps),
-        limit_val_batches=int(module.data.val_index.size > 0),
-    )
-    resumed = checkpoint if checkpoint and checkpoint.exists() else None
-    with (
-        user_code("trainer.callbacks or trainer.logger failed")
-        if has_user_hooks(settings)
-        else nullcontext()
-    ):
-        run_trainer(trainer, module, datamodule=module.data, ckpt_path=resumed)
-    module.to(trainer.strategy.root_device)  # Lightning has moved it off the device.
-    return logger.curves
-
-
-def generator(seed: Sequence[int]) -> torch.Generator:
-    return torch.Generator().manual_seed(int(np.random.SeedSequence(seed).generate_state(1)[0]))
-
-
-def init_(
-    weight: np.ndarray,
-    init: Init,
-    fan_in: int,
-    generators: Sequence[torch.Generator],
-    gain: float = 1,
-) -> None:
-    """Fill each member's weight. `gain` applies to `scaled`, whose spread is else 1 / √fan_in."""
-    for member, source in zip(torch.from_numpy(weight), generators, strict=True):
-        if init == "uniform":
-            member.uniform_(-(fan_in**-0.5), fan_in**-0.5, generator=source)
-        elif init != "zeros":
-            member.normal_(generator=source).mul_(1 if init == "normal" else gain * fan_in**-0.5)

@@ -13,13 +13,14 @@ from torch import Tensor, nn
 
 from tabfit.errors import TabfitError, counted
 from tabfit.features.dataset import Dataset
-from tabfit.models import Fitted, Model, generator
+from tabfit.models import Fitted, Model
 from tabfit.networks.onnx import OnnxArchitecture
 from tabfit.objectives import Objective
 from tabfit.training import encoded_rows
 from tabfit.training.callbacks import Curves, Monitors
 from tabfit.training.data import Loader, MemberRows
 from tabfit.training.encoded_rows import EncodedRows
+from tabfit.training.initialisation import generator
 from tabfit.training.module import DIVERGED
 from tabfit.training.onnx_export import export_networks
 from tabfit.training.schedule import Schedule, plan_members, plan_schedule

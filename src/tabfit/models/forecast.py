@@ -10,16 +10,17 @@ from torch import Tensor
 
 from tabfit.features.dataset import Dataset
 from tabfit.forecasting.windows import SCALINGS
-from tabfit.models import Footprint, Layers, Model, generator, init_, run_module
+from tabfit.models import Footprint, Layers, Model
 from tabfit.networks import Encoded
 from tabfit.networks.window import WindowArchitecture, WindowMlp
 from tabfit.objectives import Objective
 from tabfit.settings.schema import Count, Share
 from tabfit.training.callbacks import Curves, Monitors
 from tabfit.training.data import EnsembleDataModule, MemberRows
+from tabfit.training.initialisation import generator, init_
 from tabfit.training.module import EnsembleModule
 from tabfit.training.schedule import Member, Schedule
-from tabfit.training.trainer import TrainerSettings, training_conditions
+from tabfit.training.trainer import TrainerSettings, run_module, training_conditions
 from tabfit.training.window_pool import Examples, WindowPool
 
 # The folds of a pool: windows before the validation period, those within it, and all.

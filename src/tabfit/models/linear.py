@@ -10,13 +10,14 @@ import torch
 from torch import Tensor
 
 from tabfit.features.dataset import Dataset
-from tabfit.models import BatchedModel, Footprint, init_
+from tabfit.models import BatchedModel, Footprint
 from tabfit.networks.linear import Linear, LinearArchitecture
 from tabfit.objectives import Objective
 from tabfit.reading.text import unused_name
 from tabfit.settings.schema import ModelSettings
 from tabfit.training.data import Steps
 from tabfit.training.encoded_rows import Block
+from tabfit.training.initialisation import init_
 from tabfit.training.module import EnsembleModule
 from tabfit.training.schedule import Member, Schedule, plan_members
 

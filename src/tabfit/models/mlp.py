@@ -8,10 +8,11 @@ from pydantic import Field
 from torch import Tensor
 
 from tabfit.features.dataset import Dataset
-from tabfit.models import BatchedModel, Layers, init_
+from tabfit.models import BatchedModel, Layers
 from tabfit.networks.mlp import Activation, Mlp, MlpArchitecture
 from tabfit.objectives import Objective
 from tabfit.settings.schema import Count, NonNegative, Share
+from tabfit.training.initialisation import init_
 from tabfit.training.module import EnsembleModule
 from tabfit.training.schedule import Member, Schedule, plan_members, plan_schedule
 from tabfit.training.trainer import TrainerSettings, compute_dtype

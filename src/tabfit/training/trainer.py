@@ -6,7 +6,7 @@ import os
 import signal
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from typing import Any
 
 import torch
@@ -19,6 +19,8 @@ from pytorch_lightning.utilities.exceptions import MisconfigurationException, SI
 
 from tabfit.errors import TabfitError, suggestion
 from tabfit.terminal import note
+from tabfit.training.callbacks import CurveLogger, Curves, Monitors, Progress, TimedCheckpoint
+from tabfit.training.module import EnsembleModule
 from tabfit.user_code import import_object, user_code
 
 TrainerSettings = Mapping[str, Any]
@@ -128,6 +130,29 @@ def build_object(config: Mapping[str, Any], setting: str, **arguments: Any) -> A
     target = import_object(config["_target_"], setting)
     with user_code(f"{setting}: cannot build {config['_target_']}"):
         return instantiate({**config, "_target_": target}, _convert_="all", **arguments)
+
+
+def run_module(module: EnsembleModule, settings: TrainerSettings, monitors: Monitors) -> Curves:
+    """Train it, and leave it on its device. Returns what the user's callbacks logged."""
+    callbacks, checkpoint = [Progress(monitors)], monitors.checkpoint
+    saving = [TimedCheckpoint(checkpoint, settings["checkpoint_seconds"])] if checkpoint else []
+    logger = CurveLogger(lambda: module.position)
+    trainer = build_trainer(
+        settings,
+        [*callbacks, *saving],
+        [logger] if has_user_hooks(settings) else [],
+        max_epochs=len(module.schedule.check_steps),
+        limit_val_batches=int(module.data.val_index.size > 0),
+    )
+    resumed = checkpoint if checkpoint and checkpoint.exists() else None
+    with (
+        user_code("trainer.callbacks or trainer.logger failed")
+        if has_user_hooks(settings)
+        else nullcontext()
+    ):
+        run_trainer(trainer, module, datamodule=module.data, ckpt_path=resumed)
+    module.to(trainer.strategy.root_device)  # Lightning has moved it off the device.
+    return logger.curves
 
 
 def run_trainer(trainer: Trainer, module: Any, **arguments: Any) -> None:
