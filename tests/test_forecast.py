@@ -16,7 +16,7 @@ from tabfit.errors import TabfitError
 from tabfit.evaluation.backtest import Scored
 from tabfit.evaluation.verdict import summary_lines
 from tabfit.fitting.train import fit
-from tabfit.series.layout import Seasons
+from tabfit.series.seasons import Seasons
 from tabfit.series.spikes import find_spikes
 from tabfit.workflow.trials import train_trials
 

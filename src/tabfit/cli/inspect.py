@@ -7,6 +7,7 @@ from tempfile import TemporaryDirectory
 import numpy as np
 
 from tabfit.errors import TabfitError, counted
+from tabfit.formatting import cell_text
 from tabfit.prepared import read_for_training
 from tabfit.reading.folders import open_data
 from tabfit.sampling import subsample
@@ -16,7 +17,7 @@ from tabfit.settings.project import data_file, project_folder
 from tabfit.settings.schema import Settings
 from tabfit.splitters import make_split
 from tabfit.table.leaks import JUDGED_ROWS, find_leak, leak_warning
-from tabfit.table.summary import Summary, cell_text, summarise
+from tabfit.table.summary import Summary, summarise
 from tabfit.table.table import Table
 from tabfit.terminal import aligned, say
 

@@ -11,11 +11,12 @@ from tabfit.evaluation.reference import Predicted
 from tabfit.evaluation.scoring import predict_rows
 from tabfit.evaluation.segments import DATE_PARTS, MISSING
 from tabfit.features.dataset import Dataset
+from tabfit.formatting import Cell
 from tabfit.predictor.predictor import Predictor
 from tabfit.reading.dates import as_datetimes
 from tabfit.reading.rows import Levels, Rows
 from tabfit.sampling import subsample
-from tabfit.table.summary import Cell, as_records
+from tabfit.table.summary import as_records
 from tabfit.table.table import Table
 
 EXAMINED_ROWS = 20_000

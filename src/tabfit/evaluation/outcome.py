@@ -1,9 +1,9 @@
 """What a finished training leaves behind, besides its model."""
 
+from tabfit.formatting import cell_text
 from tabfit.objectives import Objective
 from tabfit.records import Record
 from tabfit.settings.schema import Settings
-from tabfit.table.summary import cell_text
 
 Metrics = dict[str, float]
 # By the name in their keys, such as `baseline_linear_test_rmse`. `mean` is the best constant.

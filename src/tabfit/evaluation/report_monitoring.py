@@ -9,7 +9,7 @@ from tabfit.evaluation import plots
 from tabfit.evaluation.canvas import pictures
 from tabfit.evaluation.monitoring import Comparison, Evaluation, Sample
 from tabfit.evaluation.report_page import render
-from tabfit.table.summary import cell_text
+from tabfit.formatting import cell_text
 from tabfit.terminal import aligned
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import jinja2
 
-from tabfit.table.summary import cell_text, value_text
+from tabfit.formatting import cell_text, value_text
 
 LONGEST_CELL = 120
 

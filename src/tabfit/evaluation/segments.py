@@ -8,12 +8,12 @@ import numpy as np
 import pandas as pd
 
 from tabfit.evaluation.reference import Predicted
+from tabfit.formatting import value_text
 from tabfit.metrics import Metric
 from tabfit.reading.dates import DAY, HOUR, WEEK, YEAR, as_datetimes
 from tabfit.reading.rows import Levels, Rows
 from tabfit.reading.schema import Schema
 from tabfit.records import FrozenRecord
-from tabfit.table.summary import value_text
 
 FEWEST_ROWS, MOST_SEGMENTS = 15, 200
 # A number with no more values than this is taken value by value.

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 from tabfit.errors import listing
 from tabfit.evaluation.outcome import Outcome, baseline_errors, errors_text, labelled
+from tabfit.formatting import cell_text
 from tabfit.objectives import Objective
-from tabfit.table.summary import cell_text
 
 PARTS = {"test": "Test", "val": "Validation", "train": "Training"}
 REFITTED = (

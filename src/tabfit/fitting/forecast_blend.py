@@ -18,7 +18,7 @@ PRIOR_STRENGTH, FEW_TARGETS = 0.05, 1000
 SIZE_CHOICES = {
     "growth": (np.arange(0.5, 12) / 10).tolist(),
     "power": [0, 0.25, 0.5, 0.75, 1],
-    "patience": [0.5, 1],
+    "lookback_weight": [0.5, 1],
     "pooling": [0, 0.25, 0.5],
 }
 # Errors in a backtest understate those further on, the more so the fewer series and

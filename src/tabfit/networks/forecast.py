@@ -25,7 +25,7 @@ class ErrorSizes(FrozenRecord):
     """The power of the step."""
     power: float = 0.5
     """Of the forecast, relative to the window's level: a busy hour varies more than a quiet one."""
-    patience: float = 0.5
+    lookback_weight: float = 0.5
     """The weight of the whole lookback's deviation, against that of the recent window."""
     pooling: float = 0
     """The weight of `noise`, against the series' own deviation."""
@@ -36,7 +36,7 @@ class ErrorSizes(FrozenRecord):
     def of(self, forecast: np.ndarray, summary: np.ndarray, steps: np.ndarray) -> np.ndarray:
         """`summary` is that of `Windows`. `steps` count from 0."""
         deviation, level, count, usual = summary.T
-        deviation = deviation ** (1 - self.patience) * usual**self.patience
+        deviation = deviation ** (1 - self.lookback_weight) * usual**self.lookback_weight
         deviation = deviation ** (1 - self.pooling) * (self.noise * level) ** self.pooling
         deviation = deviation + 2 * self.noise * level / (1 + count) ** 1.5
         relative = filled((abs(forecast) + deviation) / (level + deviation))

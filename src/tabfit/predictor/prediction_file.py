@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from tabfit.errors import TabfitError, counted
 from tabfit.files import replacing
+from tabfit.formatting import cell_text
 from tabfit.predictor.explain import explain
 from tabfit.predictor.input_checks import Findings
 from tabfit.predictor.parallel import in_parallel
@@ -17,7 +18,6 @@ from tabfit.predictor.predictor import Batch, Predictor
 from tabfit.predictor.writers import WRITERS, Writer
 from tabfit.reading.dates import date_text
 from tabfit.reading.text import find_name, find_names, require_name, unused_name
-from tabfit.table.summary import cell_text
 
 
 class _Done(NamedTuple):

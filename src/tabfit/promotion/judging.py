@@ -8,6 +8,7 @@ from mlflow.entities import Run
 from tabfit.errors import TabfitError, counted, listing
 from tabfit.evaluation.outcome import baseline_errors, labelled
 from tabfit.evaluation.paired import Difference
+from tabfit.formatting import cell_text
 from tabfit.objectives import ranking_metric
 from tabfit.promotion import Declined, NoBetter
 from tabfit.promotion.contender import Contender, Files
@@ -24,7 +25,6 @@ from tabfit.settings.compose import Composer
 from tabfit.settings.data_files import FileSet
 from tabfit.settings.project import PARAMS, data_file, project_folder
 from tabfit.settings.schema import ReadingSettings
-from tabfit.table.summary import cell_text
 from tabfit.tracking import tags
 from tabfit.tracking.ranking import error_name, metric_key, run_error
 from tabfit.tracking.store import Store

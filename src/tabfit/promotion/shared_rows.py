@@ -11,13 +11,13 @@ from tabfit.evaluation.paired import Difference, jackknife
 from tabfit.evaluation.reference import Predicted, built_in_metrics
 from tabfit.evaluation.row_record import RowRecord, Sides
 from tabfit.features.dataset import sampled
+from tabfit.formatting import cell_text
 from tabfit.metrics import Metric
 from tabfit.promotion import Declined
 from tabfit.promotion.contender import Contender, Files, View
 from tabfit.promotion.new_rows import Fault, column_faults, target_faults
 from tabfit.promotion.old_runs import presumed_record
 from tabfit.reading.text import find_names
-from tabfit.table.summary import cell_text
 
 FEWEST_ROWS = 20
 NAMED_FAULTS = 3

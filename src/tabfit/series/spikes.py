@@ -5,7 +5,7 @@ Only earlier values have a say, so a backtest knows no more than a forecast woul
 
 import numpy as np
 
-from tabfit.series.layout import Seasons
+from tabfit.series.seasons import Seasons
 
 LEAST_RATIO = 30
 FEWEST_EARLIER, MOST_EARLIER = 12, 400

@@ -8,7 +8,7 @@ import pandas as pd
 from tabfit.errors import TabfitError, counted, listing
 from tabfit.reading.dates import date_text
 from tabfit.series.keys import series_columns, series_name, series_of
-from tabfit.series.layout import Seasons
+from tabfit.series.seasons import Seasons
 from tabfit.series.spikes import find_spikes
 from tabfit.series.timeline import Timeline
 from tabfit.settings.schema import Settings, SplitSettings

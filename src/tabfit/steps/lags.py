@@ -11,7 +11,7 @@ from tabfit.reading.rows import Levels, Rows
 from tabfit.reading.text import require_name
 from tabfit.records import FrozenRecord
 from tabfit.series.keys import columns_of, series_columns, series_of
-from tabfit.series.layout import Seasons
+from tabfit.series.seasons import Seasons
 from tabfit.series.timeline import Timeline
 from tabfit.splitters import TEST
 from tabfit.steps import FeatureStep, RawFeature, TrainingSample

@@ -13,10 +13,11 @@ from tabfit.reading.dates import DAY
 from tabfit.reading.rows import Rows, are_usable
 from tabfit.reading.text import require_name
 from tabfit.sampling import MIN_STORED_ROWS, subsample
+from tabfit.series.covariates import Covariate, Role
 from tabfit.series.holidays import find_holidays
 from tabfit.series.keys import series_of
-from tabfit.series.layout import Covariate, Role, Seasons
 from tabfit.series.panel import Observations, Panel
+from tabfit.series.seasons import Seasons
 from tabfit.series.spikes import LEAST_RATIO
 from tabfit.series.timeline import Timeline
 from tabfit.splitters import UNUSED

@@ -8,8 +8,8 @@ from mlflow.entities import Run
 
 from tabfit.errors import counted
 from tabfit.evaluation.outcome import baseline_errors, errors_text, labelled
+from tabfit.formatting import cell_text
 from tabfit.metrics import METRICS
-from tabfit.table.summary import cell_text
 from tabfit.terminal import aligned
 from tabfit.tracking import tags
 

@@ -1,20 +1,14 @@
-"""What a forecast sees of a series: its seasons, how far it looks back, and the other columns."""
+"""The seasons of a series, which set how far a forecast looks back."""
 
 import math
-from typing import Literal, Self
+from typing import Self
 
-import numpy as np
-
-from tabfit.reading.rows import Rows, are_usable
 from tabfit.records import FrozenRecord
-from tabfit.series.keys import series_of
 from tabfit.series.timeline import Timeline
 
 # A week of half hours. A longer cycle would make every window too long.
 MAX_SEASON = 336
 MAX_WINDOW = 1024
-
-Role = Literal["known", "past", "static"]
 
 
 class Seasons(FrozenRecord):
@@ -47,31 +41,3 @@ class Seasons(FrozenRecord):
     def whole(self, steps: int, least: int) -> int:
         """`steps`, as a whole number of at least `least` main seasons."""
         return self.main * max(least, math.ceil(min(steps, MAX_WINDOW) / self.main))
-
-
-class Covariate(FrozenRecord):
-    """A column beside the target. A category is held as its place in `keys`."""
-
-    name: str
-    role: Role
-    center: float = 0
-    scale: float = 1
-    keys: list[str] = []
-
-    def encode(self, rows: Rows) -> np.ndarray:
-        """NaN where the column is blank or absent, and -1 for a level that is not in `keys`."""
-        if self.name not in rows.values and self.name not in rows.levels:
-            return np.full(len(rows), np.nan, dtype=np.float32)
-        if not self.keys:
-            values = rows.values[self.name]
-            return np.where(are_usable(values), values, np.nan).astype(np.float32)
-        levels, codes = series_of(rows, [self.name]), {key: at for at, key in enumerate(self.keys)}
-        found = [codes.get(key, -1 if key else np.nan) for key in levels.keys]
-        return np.array(found, dtype=np.float32)[levels.codes]
-
-    def expand(self, values: np.ndarray) -> np.ndarray:
-        """[...] → [..., 1] scaled, or [..., levels] one-hot. NaN stays NaN."""
-        values = values[..., None]
-        if not self.keys:
-            return (values - np.float32(self.center)) / np.float32(self.scale)
-        return (values == np.arange(len(self.keys))) + 0 * values
