@@ -169,3 +169,10 @@ def test_a_model_from_a_notebook_is_promoted_served_and_evaluated(cli, capfd):
     assert served.predict(X)["prediction"].to_numpy() == pytest.approx(model.predict(X))
     houses(seed=1).to_csv("new.csv", index=False)
     assert "on the validation rows" in cli("evaluate", "new.csv", "--model", "champion").out
+
+
+@pytest.mark.filterwarnings("error::pandas.errors.PerformanceWarning")
+def test_a_frame_of_many_blocks_fits_without_a_warning():
+    values = np.random.default_rng(0).normal(size=(150, 40))
+    X = pd.concat([pd.Series(column, name=f"x{at}") for at, column in enumerate(values)], axis=1)
+    assert Regressor("linear").fit(X, values[0]).n_features_in_ == 150

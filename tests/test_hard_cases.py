@@ -253,3 +253,20 @@ def test_related_columns_blank_together_and_a_category_that_was_seldom_blank():
     model = Regressor("linear").fit(x[:2500], y[:2500])
     for change in (dict.fromkeys(["c0", "c1", "c2"], np.nan), {"kind": None}):
         assert coverage(model.predict_interval(x[2500:].assign(**change)), y[2500:]) > 0.84
+
+
+def test_a_column_that_looks_like_an_id_still_informs_new_values():
+    random = np.random.default_rng(0)
+    repeated = (np.arange(40) + 0.5).repeat(25)
+
+    def table(share):
+        frame = pd.DataFrame({"nr": share, "area": random.normal(size=len(share))})
+        levels = np.random.default_rng(1).normal(0, 10, 40)[share.astype(int)]
+        return frame, levels + frame["area"] + random.normal(size=len(share))
+
+    model = Regressor().fit(*table(np.append(repeated, random.uniform(0, 40, 400))))
+    assert model.predictor_.features.subjects.id_column == "nr"
+    fresh, y = table(random.uniform(0, 40, 1000))
+    assert np.std(model.predict(fresh) - y) < 0.6 * y.std()
+    lower, upper = model.predict_interval(fresh).T
+    assert 0.85 < np.mean((lower <= y) & (y <= upper)) < 0.96

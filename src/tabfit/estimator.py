@@ -1,5 +1,6 @@
 """tabfit as a scikit-learn estimator."""
 
+import warnings
 from collections.abc import Mapping, Sequence
 from functools import cache
 from os import PathLike
@@ -174,5 +175,7 @@ def _add_column(frame: pd.DataFrame, values: Any, default_name: str) -> str:
         )
     given = getattr(values, "name", column.columns[0])
     name = unused_name(given if given and isinstance(given, str) else default_name, frame.columns)
-    frame.insert(frame.shape[1], name, column.iloc[:, 0].array)
+    # pandas warns of a loop of inserts, whenever a frame has over 100 blocks.
+    with warnings.catch_warnings(action="ignore", category=pd.errors.PerformanceWarning):
+        frame.insert(frame.shape[1], name, column.iloc[:, 0].array)
     return name

@@ -13,7 +13,7 @@ from tabfit.settings.schema import Settings
 LEAST_RATIO = 1.03
 # In validation, a member knows a subject from this many rows.
 KNOWN_FROM_ROWS = 3
-FEWEST_ROWS = 30
+FEWEST_ROWS = FEWEST_SUBJECTS = 30
 
 
 def as_new_subjects(dataset: Dataset, settings: Settings) -> Dataset:
@@ -36,6 +36,18 @@ def needs_second_model(main: Validated, new: Validated, metric: Metric) -> bool:
     return as_if_new.score(metric) > LEAST_RATIO * known.score(metric)
 
 
+def for_new_subjects(main: Validated, second: Validated, metric: Metric) -> Validated:
+    """The second model, unless the main one does better on subjects that its members never saw.
+
+    Columns can look like a subject's mark and still say much about a new one.
+    """
+    unseen = main.only(_rows_trained_on(main) == 0)
+    if len(np.unique(main.dataset.subject[unseen.rows])) < FEWEST_SUBJECTS:
+        return second
+    is_better = unseen.score(metric) < second.only(np.isin(second.rows, unseen.rows)).score(metric)
+    return unseen if is_better else second
+
+
 def of_known_subjects(main: Validated) -> Validated:
     """With only the validation rows that are like those which it will be asked about."""
     is_known = _are_known(main)
@@ -47,7 +59,8 @@ def by_case(
 ) -> tuple[np.ndarray, np.ndarray, dict[str, float]]:
     """The validation rows, each predicted by the model for its case, and each case's error."""
     is_known = _are_known(main)
-    others = new.only(np.isin(new.rows, main.rows[~is_known]))
+    scored = main._replace(blend=new.blend) if new.dataset is main.dataset else new
+    others = scored.only(np.isin(scored.rows, main.rows[~is_known]))
     errors = {f"val_new_subjects_{metric.name}": new.score(metric)}
     if is_known.sum() >= FEWEST_ROWS:
         errors[f"val_known_subjects_{metric.name}"] = known.score(metric)
@@ -59,11 +72,16 @@ def by_case(
 
 def _are_known(main: Validated) -> np.ndarray:
     """For each validation row: its subject is stored, and its member had trained on that one."""
-    dataset = main.dataset
-    is_known = dataset.take_column(main.rows, dataset.features.new_subject_column) < 0.5
+    is_stored = main.dataset.take_column(main.rows, main.dataset.features.new_subject_column) < 0.5
+    return is_stored & (_rows_trained_on(main) >= KNOWN_FROM_ROWS)
+
+
+def _rows_trained_on(main: Validated) -> np.ndarray:
+    """For each validation row, how many rows of its subject its member had trained on."""
+    dataset, counts = main.dataset, np.zeros(len(main.rows), dtype=int)
     for fold in dataset.split.cross_validation():
         trained_on = dataset.subject[dataset.rows_in(fold.train)]
-        seen = np.bincount(trained_on, minlength=dataset.subject.max() + 1) >= KNOWN_FROM_ROWS
+        by_subject = np.bincount(trained_on, minlength=dataset.subject.max() + 1)
         scored = dataset.fold[main.rows] == fold.validation
-        is_known[scored] &= seen[dataset.subject[main.rows[scored]]]
-    return is_known
+        counts[scored] = by_subject[dataset.subject[main.rows[scored]]]
+    return counts

@@ -18,6 +18,7 @@ from tabfit.fitting.gaps import with_gap_errors
 from tabfit.fitting.new_subjects import (
     as_new_subjects,
     by_case,
+    for_new_subjects,
     needs_second_model,
     of_known_subjects,
 )
@@ -161,7 +162,8 @@ def _finish(
         return Fit(Predictor(spec, main.blend), main.rows, main.predictions, fitted.curves, facts)
 
     known, unknown = (
-        _calibrate(v, settings, model, metric) for v in (of_known_subjects(main), *new)
+        _calibrate(validated, settings, model, metric)
+        for validated in (of_known_subjects(main), for_new_subjects(main, new[0], metric))
     )
     val_rows, predictions, errors = by_case(main, known, unknown, metric)
     predictor = Predictor(spec, known.blend, unknown.blend)
