@@ -25,9 +25,11 @@ from helpers import (
     shell,
     wait_until,
 )
+from threadpoolctl import threadpool_info, threadpool_limits
 
 import tabfit
 from tabfit.cli.main import main
+from tabfit.predictor.parallel import in_parallel
 from tabfit.reading.frames import THREAD_ROWS, Frame
 from tabfit.settings.schema import ReadingSettings
 
@@ -341,3 +343,14 @@ def test_an_output_keeps_its_link_and_its_privacy(model, cli):
     cli("predict", "t.csv", "--output", "link.csv")
     assert "prediction" in Path("private.csv").read_text()
     assert Path("private.csv").stat().st_mode & 0o777 == 0o600
+
+
+def test_blas_keeps_to_one_thread_until_the_last_caller_ends():
+    def threads(_=None):
+        numpy_blas = (pool for pool in threadpool_info() if "numpy" in pool["filepath"])
+        return next(numpy_blas)["num_threads"]
+
+    with threadpool_limits(2):
+        first, second = (in_parallel(threads, iter(range(20))) for _ in range(2))
+        found = [next(first), next(second), *first, *second]
+        assert (set(found), threads()) == ({1}, 2)

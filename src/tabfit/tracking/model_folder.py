@@ -30,7 +30,7 @@ NOT_CARRIED = (
 # mlflow-skinny loads and serves models; it lacks the tracking server and its libraries.
 REQUIREMENTS = [
     *("charset-normalizer", "mlflow-skinny", "numpy", "pandas", "pyarrow", "pydantic"),
-    *("onnxruntime", "safetensors"),
+    *("onnxruntime", "safetensors", "threadpoolctl"),
 ]
 README = """\
 # A tabfit model
