@@ -69,6 +69,9 @@ def test_the_command_writes_what_the_manual_runs(project, cli, no_reports):
     narrow, wide = (run_onnx(name, houses()) for name in ("narrow.onnx", "model.onnx"))
     assert (narrow[:, 2] < wide[:, 2]).all()
     cli("export", "--onnx", "houses.csv", "--model", "latest", fails="would replace")
+    Path("notes.txt").write_text("mine")
+    cli("export", "--onnx", "notes.txt", "--model", "latest", fails="would replace notes.txt")
+    assert Path("notes.txt").read_text() == "mine"
     cli("export", "--onnx", ".", "--model", "latest", fails="no regular file")
 
 

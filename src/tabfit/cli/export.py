@@ -16,7 +16,12 @@ def export(arguments: Namespace) -> None:
     if output.exists() and not output.is_file():
         raise TabfitError(f"{output} is no regular file. Give a name such as model.onnx.")
     check_output(output, None, arguments.model or str(project_folder() / MODEL))
-    model = to_onnx(load(arguments.model), arguments.level)
+    if output.exists() and output.suffix.lower() != ".onnx":
+        raise TabfitError(f"The export would replace {output}. Give a name such as model.onnx.")
+    predictor = load(arguments.model)
+    if arguments.level and not predictor.level(arguments.level):
+        raise TabfitError("This model has no intervals (split.by=none). Leave out --level.")
+    model = to_onnx(predictor, arguments.level)
     with replacing(output.resolve()) as draft:
         draft.write_bytes(model.SerializeToString())
     inputs = (f"  {given.name}: {given.doc_string}" for given in model.graph.input)
