@@ -102,7 +102,8 @@ class Blend:
         return np.where(np.isnan(self._stand_ins), x, self._stand_ins) if self.spec.masked else x
 
     def network_inputs(self, x: np.ndarray) -> np.ndarray:
-        x, ends = self.masked(x), self.spec.extrapolation
+        """Of rows that are `masked` already."""
+        ends = self.spec.extrapolation
         return ends.inside(x) if ends and ends.holds_inputs else x
 
     def mixed(self, outputs: Mapping[str, np.ndarray]) -> np.ndarray:

@@ -45,13 +45,14 @@ class Explainer:
         self._origins = blend.features.origin_codes
         self._count = int(self._origins.max()) + 1
         self.base = blend.outputs(typical, None, {})[0, 0]
-        start = blend.network_inputs(typical)
+        start = blend.network_inputs(blend.masked(typical))
         self._starts = {name: blend.networks[name].predict(start) for name in blend.spec.parts}
         self._walks = {name: list(self._walks_of(name, start)) for name in blend.spec.parts}
 
     def contributions(self, x: np.ndarray) -> tuple[np.ndarray]:
         """[origins, rows], in the target's units."""
-        blend, inputs = self._blend, self._blend.network_inputs(x)
+        blend, masked = self._blend, self._blend.masked(x)
+        inputs = blend.network_inputs(masked)
         shares = {
             name: np.mean([walk.contributions(inputs) for walk in walks], axis=0)
             for name, walks in self._walks.items()
@@ -59,7 +60,7 @@ class Explainer:
         extrapolation, beyond = blend.spec.extrapolation, np.zeros((self._count, len(x)))
         if extrapolation and extrapolation.holds_inputs:
             at_edge = blend.mixed({n: self._starts[n] + s.sum(axis=0) for n, s in shares.items()})
-            for column, change, _ in extrapolation.continued(blend.masked(x), at_edge):
+            for column, change, _ in extrapolation.continued(extrapolation.excess(masked), at_edge):
                 beyond[self._origins[column]] += change
 
         # The link and the bounds are not additive, so the columns are switched through them too.

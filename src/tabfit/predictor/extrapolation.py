@@ -71,10 +71,10 @@ class Extrapolation(FrozenRecord):
         return Beyond(*where_rows(are_outside, lambda rows: self._beyond(x[rows], at_edge[rows])))
 
     def continued(
-        self, x: np.ndarray, at_edge: np.ndarray
+        self, excess: np.ndarray, at_edge: np.ndarray
     ) -> Iterator[tuple[int, np.ndarray, np.ndarray]]:
         """Each column that some row leaves, with what it adds to the output and its variance."""
-        excess, reached = self._excess(x), at_edge
+        reached = at_edge
         for column in which_may_hold(excess != 0):
             if found := self._sloped.get(column):
                 terms = np.where(excess[column] > 0, found.high.terms, found.low.terms)
@@ -87,14 +87,15 @@ class Extrapolation(FrozenRecord):
 
     def _beyond(self, x: np.ndarray, at_edge: np.ndarray) -> np.ndarray:
         """[3, rows], as in `Beyond`."""
+        excess = self.excess(x)
         change = variance = np.zeros(len(x))
-        for _, added, of_column in self.continued(x, at_edge):
+        for _, added, of_column in self.continued(excess, at_edge):
             change, variance = change + added, variance + of_column
-        distance = (abs(self._excess(x)) / self._limits[2][:, None]).max(axis=0)
+        distance = (abs(excess) / self._limits[2][:, None]).max(axis=0)
         return stack([change * self.holds_inputs, variance, distance])
 
-    def _excess(self, x: np.ndarray) -> np.ndarray:
-        """[leading columns, rows]."""
+    def excess(self, x: np.ndarray) -> np.ndarray:
+        """How far each row lies beyond the range: [leading columns, rows]."""
         return (x - self.inside(x)).T[: len(self._limits[0])].astype(np.float64)
 
     @cached_property

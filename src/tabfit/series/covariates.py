@@ -29,7 +29,7 @@ class Covariate(FrozenRecord):
             return np.where(are_usable(values), values, np.nan).astype(np.float32)
         levels, codes = series_of(rows, [self.name]), {key: at for at, key in enumerate(self.keys)}
         found = [codes.get(key, -1 if key else np.nan) for key in levels.keys]
-        return np.array(found, dtype=np.float32)[levels.codes]
+        return levels.by_row(found, np.float32)
 
     def expand(self, values: np.ndarray) -> np.ndarray:
         """[...] → [..., 1] scaled, or [..., levels] one-hot. NaN stays NaN."""
